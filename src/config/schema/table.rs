@@ -103,7 +103,7 @@ pub static SETTINGS: &[Setting] = &[
     broker("num.partitions", int(1), Some("1"),
         "The default number of partitions for a new topic.").dynamic(),
     broker("default.replication.factor", Number(1, i16::MAX as i64), None,
-        "The default number of replicas for a new topic; if unset, one for each voter, up to three.").dynamic(),
+        "The default number of replicas for a new topic; if unset, one for each voter (or broker, beside pure controllers), up to three.").dynamic(),
     broker("max.partitions", int(1), Some("100000"),
         "The maximum number of partitions across all topics."),
     broker("fetch.mode", OneOf(&["zero-copy", "copy"]), Some("zero-copy"),

@@ -56,13 +56,15 @@ def serve(binary, directory, has_acls):
     )
     with Broker(binary, directory, settings=settings) as broker:
         login = ROOT if has_acls else None
-        port, registry = Admin(broker).port, Registry(broker, credentials=login)
+        admin, registry = Admin(broker), Registry(broker, credentials=login)
         (with_root(broker) if has_acls else broker).start()
 
         def connect(**options):
             return broker.client(**options).authenticate(*login) if login else broker.client(**options)
 
-        yield SimpleNamespace(port=port, login=login, registry=registry, connect=connect, client=connect())
+        yield SimpleNamespace(
+            admin=admin, port=admin.port, login=login, registry=registry, connect=connect, client=connect()
+        )
 
 
 @pytest.fixture(scope="module")

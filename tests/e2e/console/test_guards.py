@@ -1,12 +1,11 @@
 """Who may see and do what in the console."""
 
-import http.client
 import json
-from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
 
+from console.calls import post
 from console.page import press, shows, submit, values
 from drop_in.host import Host
 from harness.admin import Admin
@@ -18,15 +17,6 @@ RESTRICTED = (
     "topic/create topic/alter topic/delete records/ranges records/scan record record/send record/resend "
     "group/preview group/reset group/delete registry users user/set user/delete acls acl/create acl/delete"
 )
-
-
-def post(port, name, arguments=None, **headers):
-    headers = {"Content-Type": "application/json"} | {
-        key.replace("_", "-"): it for key, it in headers.items()
-    }
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("POST", f"/api/{name}", json.dumps(arguments), headers)
-        return connection.getresponse().status
 
 
 def test_a_user_sees_and_does_only_what_the_acls_allow(guarded_site, visit):

@@ -91,6 +91,7 @@ def test_records_are_sent_followed_decoded_and_sent_again(site):
     shows(page, "Waiting for records")
     site.client.append(topic, batch([framed(schema_id, b"\x0e"), b"\xff\x00"]))
     press(page, "Send record")
+    expect(page.get_by_label("Encode this JSON")).to_be_checked()
     page.get_by_label("Encode this JSON").uncheck()
     fill(page, {"Key": "k", "Value": '{"id":9007199254740993}', "Headers": "a=b"})
     press(page, "Send")

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from harness import TIMEOUT_SECONDS, until
 from harness.client import Client
 
-READY = re.compile(r"ready on \S+:(\d+)\D")
+READY = re.compile(r"ready (?:on \S+:(\d+)\D|as a controller)")
 # Settings under which retention and compaction act at once.
 PROMPT_MAINTENANCE = {
     "log.initial.task.delay.ms": 0,
@@ -100,7 +100,7 @@ class Broker:
         until(lambda: READY.search(self.log) or self.process.poll() is not None, "the ready line")
         if self.process.poll() is not None:
             raise AssertionError(f"the broker exited with status {self._reap()}:\n{self.log}")
-        self.port = int(READY.search(self.log)[1])
+        self.port = int(READY.search(self.log)[1] or self.port)
         return self
 
     def start_and_fail(self):
