@@ -1,20 +1,25 @@
 //! The fuzz target of each parser. `cargo fuzz` runs them, and so does a unit test, on deterministic
 //! mutations of the same seed inputs.
 
+use std::cell::RefCell;
 use std::path::Path;
 
+use crate::client::RecordFilter;
 use crate::cluster::controller::{ControllerRequest, ControllerResponse, ReplicaAssignment};
 use crate::cluster::metadata::{Image, MetadataCommand};
 use crate::cluster::peer::{LinkPurpose, PeerHello, assert_round_trip};
 use crate::cluster::quorum;
-use crate::config::{BrokerConfig, ClientConfig, ConfigSources, SaslMechanism};
+use crate::config::{BrokerConfig, ClientConfig, ConfigSources, HostFiles, SaslMechanism};
 use crate::coordinator;
 use crate::protocol::types::{NodeId, TopicId, TopicName};
 use crate::protocol::{record, wire};
 use crate::registry::format::{STACK_BYTES, avro, json, protobuf};
 use crate::runtime::io::host;
+use crate::security::oauth::{BearerMessage, UnverifiedToken, parse_key_set};
 use crate::security::{SaslExchange, SaslStep, ScramUsers, tls};
 use crate::storage::{bucket, log};
+#[cfg(feature = "cli")]
+use crate::tools::cli::produce;
 use crate::{archive, registry, server, shard};
 
 pub struct Target {
@@ -23,13 +28,17 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: &[Target] = &[
     Target { name: "frames", run: wire::fuzz::run, seeds: wire::fuzz::seeds },
     Target { name: "batches", run: record::fuzz::run, seeds: record::fuzz::seeds },
     Target { name: "indexes", run: log::fuzz::index, seeds: log::fuzz::index_seeds },
     Target { name: "checkpoints", run: log::fuzz::checkpoints, seeds: log::fuzz::checkpoint_seeds },
     Target { name: "json_lines", run: server::fuzz::json, seeds: server::fuzz::json_seeds },
     Target { name: "settings", run: settings, seeds: settings_seeds },
+    Target { name: "variables", run: variables, seeds: variable_seeds },
+    Target { name: "searches", run: searches, seeds: search_seeds },
+    #[cfg(feature = "cli")]
+    Target { name: "command_input", run: produce::fuzz::run, seeds: produce::fuzz::seeds },
     Target { name: "peer_messages", run: peer_messages, seeds: peer_seeds },
     Target { name: "manifests", run: bucket::fuzz, seeds: bucket::fuzz_seeds },
     Target { name: "logins", run: logins, seeds: login_seeds },
@@ -67,6 +76,64 @@ fn settings(bytes: &[u8]) {
     for error in [for_broker.err(), ClientConfig::parse(Path::new("file"), bytes).err()].into_iter().flatten()
     {
         assert!(error.to_string().starts_with("\"file\", line "), "{error}");
+    }
+}
+
+fn variable_seeds() -> Vec<Vec<u8>> {
+    [
+        "KAFKA_NODE_ID=1\nKAFKA_PROCESS_ROLES=broker,controller\nKAFKA_CFG_LISTENERS=A://:1,C://:2\n\
+         KAFKA_CONTROLLER_LISTENER_NAMES=C\nKAFKA_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS=h:2\nKAFKA_PORT=tcp://10.0.0.1:9\n\
+         KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=A:PLAINTEXT,C:PLAINTEXT\nRINGLANE_LOG_RETENTION_HOURS=5",
+        "KAFKA_ADVERTISED_LISTENERS=SASL_PLAINTEXT://h:1\nKAFKA_SASL_ENABLED_MECHANISMS=PLAIN\n\
+         KAFKA_OPTS=-Djava.security.auth.login.config=f\0KafkaServer { /* c */ M required user_a=\"b\\\"\" // d\n user_e='f'; };",
+        "KAFKA_CONFIG_PROVIDERS=f,e\nKAFKA_CONFIG_PROVIDERS_F_CLASS=org.apache.kafka.common.config.provider.FileConfigProvider\n\
+         KAFKA_CONFIG_PROVIDERS_E_CLASS=org.apache.kafka.common.config.provider.EnvVarConfigProvider\n\
+         KAFKA_BROKER_RACK=${f:/p:k}-${e:R}\nR=r\0k=v\\u00e9",
+    ]
+    .map(Vec::from)
+    .into()
+}
+
+/// The input has a variable on each line, and after a zero byte the content of any file that they name. What is
+/// wrong with them must be said in printable text.
+fn variables(bytes: &[u8]) {
+    thread_local!(static FILE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    let text = String::from_utf8_lossy(bytes);
+    let (lines, file) = text.split_once('\0').unwrap_or((&text, ""));
+    FILE.set(file.into());
+    let pairs = lines.lines().filter_map(|line| line.split_once('='));
+    let sources = ConfigSources {
+        environment: pairs.map(|(name, text)| (name.to_owned(), text.to_owned())).collect(),
+        host: Some(HostFiles { read: |_| Ok(FILE.with_borrow(Vec::clone)), is_data_dir: |_| false }),
+        ..ConfigSources::default()
+    };
+    match BrokerConfig::load(&sources) {
+        Ok((config, _)) => drop(config.describe(NodeId(1), &Default::default(), 1)),
+        Err(error) => {
+            assert!(error.to_string().chars().all(|it| it == '\n' || !it.is_control()), "{error:?}")
+        }
+    }
+}
+
+fn search_seeds() -> Vec<Vec<u8>> {
+    [
+        "key:k !header.h=\"a \\\"b\" word\n{\"a\":\"word\"}",
+        "value.a.0.b=1 !value:x header:h\n{\"a\":[{\"b\":1}]}",
+    ]
+    .map(Vec::from)
+    .into()
+}
+
+/// The first line is a search, and the rest a record's value. Saying a search twice changes nothing.
+fn searches(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let (search, value) = text.split_once('\n').unwrap_or((&text, ""));
+    let headers = [("h".to_owned(), Some(value.to_owned().into()))];
+    let finds = |search: &str| {
+        search.parse::<RecordFilter>().map(|it| it.matches(Some(b"k"), Some(value.as_bytes()), &headers))
+    };
+    if let (Ok(once), Ok(twice)) = (finds(search), finds(&format!("{search} {search}"))) {
+        assert_eq!(once, twice);
     }
 }
 
@@ -112,6 +179,8 @@ fn login_seeds() -> Vec<Vec<u8>> {
     [
         "n,a=u,n=u,r=nonce\nc=biws,r=nonce,p=AAAA",
         "\0user\0password",
+        "n,a=u,\x01auth=Bearer eyJhbGciOiJFZERTQSIsImtpZCI6ImsifQ.e30.AA\x01\x01",
+        r#"{"keys":[{"kty":"OKP","crv":"Ed25519","kid":"k","x":"AAAA"},{"kty":"RSA","n":"AQAB","e":"AQAB"}]}"#,
         "GET /metrics?a HTTP/1.1\r\nAuthorization: Basic YTpi\r\n\r\n",
     ]
     .map(Vec::from)
@@ -122,6 +191,8 @@ fn login_seeds() -> Vec<Vec<u8>> {
 fn logins(bytes: &[u8]) {
     server::fuzz::http(bytes);
     drop(tls::DistinguishedName::subject_of(bytes));
+    drop(parse_key_set(bytes));
+    drop(BearerMessage::parse(&String::from_utf8_lossy(bytes)).map(|it| UnverifiedToken::parse(it.token)));
     for mechanism in [SaslMechanism::ScramSha256, SaslMechanism::Plain] {
         let mut exchange = SaslExchange::Started(mechanism);
         for token in bytes.splitn(2, |&byte| byte == b'\n') {

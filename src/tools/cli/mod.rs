@@ -18,7 +18,7 @@ mod offline;
 mod online;
 mod output;
 mod parse;
-mod produce;
+pub(crate) mod produce;
 mod quota;
 mod restore;
 mod schema;

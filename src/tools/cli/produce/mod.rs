@@ -4,6 +4,8 @@ mod charset;
 mod csv_framing;
 mod csv_rows;
 mod encoder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod input;
 mod json;
 
