@@ -21,6 +21,7 @@ pub const JOB_LOST: &str = "a job ended neither accepted nor as a dead letter";
 pub const JOB_REPEATED: &str = "a job came back although it was finished, or its deliveries were miscounted";
 pub const JOB_SHARED: &str = "two workers held a job at once";
 pub const JOB_EARLY: &str = "a job came before it was due";
+pub const SCHEMA_CHANGED: &str = "a registered schema is gone, or has another id or version";
 pub const RESTORE_FAILED: &str = "a restore point that is kept cannot be restored and read";
 pub const STALE_LEADER: &str = "a leader that had been replaced went on serving";
 pub const MAJORITY_STALLED: &str = "one node's failure stalled a healthy majority";

@@ -66,6 +66,7 @@ pub struct SimPlan {
     /// Whether groups and transactions are part of the run.
     pub has_coordinators: bool,
     pub has_bucket: bool,
+    pub has_registry: bool,
     /// The broker's `min.insync.replicas`, which also applies to the offsets topic.
     min_in_sync: Option<usize>,
     pub session_ms: i32,
@@ -118,6 +119,7 @@ impl SimPlan {
             syncs,
             has_coordinators,
             has_bucket: false,
+            has_registry: false,
             min_in_sync: Some(2),
             session_ms: 1000,
             round_trip: Duration::ZERO,
@@ -135,6 +137,7 @@ impl SimPlan {
             [RECREATED_TOPIC, LATE_TOPIC, COMPACTED_TOPIC, JOBS_TOPIC, DEAD_LETTER_TOPIC].map(single);
         plan.topics.push(passing);
         plan.topics.extend(one_in(2).then_some(late));
+        plan.has_registry = plan.has_coordinators && one_in(2);
         // Default settings. These are drawn less often with coordinators, whose topics then have a hundred partitions.
         if one_in(if plan.has_coordinators { 16 } else { 4 }) {
             plan.settings.clear();
@@ -189,7 +192,9 @@ impl SimPlan {
     }
 
     pub fn settings_as_text(&self) -> Vec<String> {
-        self.settings.iter().map(|(key, value)| format!("{key}={value}")).collect()
+        // Nothing listens there: the requests come over the Kafka listener, as those of the commands do.
+        let registry = self.has_registry.then(|| "registry.listen=127.0.0.1:8081".to_owned());
+        self.settings.iter().map(|(key, value)| format!("{key}={value}")).chain(registry).collect()
     }
 
     pub fn topic(&self, name: &str) -> Option<TopicPlan> {

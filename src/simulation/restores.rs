@@ -12,10 +12,11 @@ use super::history::{DATA_LOST, EraId, Observer, RECORD_SKIPPED, RESTORE_FAILED}
 use super::plan::{COMPACTED_TOPIC, MAIN_TOPIC, TopicPartition};
 use super::workload::compacted_topic::CompactedTable;
 use super::workload::resuming_group;
+use super::workload::schemas::SchemaWorkload;
 use super::workload::transaction_checker::TransactionChecker;
 use crate::archive::RestoreOptions;
 use crate::protocol::record::{BatchHeader, batches};
-use crate::protocol::types::{LeaderEpoch, Offset};
+use crate::protocol::types::{LeaderEpoch, Offset, SCHEMAS_TOPIC};
 use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::sim::{Disk, Sim};
 use crate::storage::bucket::{Manifest, RestorePoint, parse_manifest_name};
@@ -27,6 +28,7 @@ const FIRST_RESTORED_EPOCH: LeaderEpoch = LeaderEpoch(10_000);
 pub struct Expected {
     pub transactions: Option<Rc<TransactionChecker>>,
     pub table: Option<Rc<CompactedTable>>,
+    pub schemas: Option<Rc<SchemaWorkload>>,
     /// The transactions that were committed in the end.
     pub committed: Vec<(usize, usize)>,
 }
@@ -108,6 +110,7 @@ pub fn check_restored(
     let partitions = Vec::from_iter(partitions);
     let has_topics = restored.image().topic(MAIN_TOPIC).is_some()
         && clients.plan.topics.iter().all(|it| it.is_plain() || restored.image().topic(it.name).is_some());
+    let schemas = expected.schemas.filter(|_| restored.image().topic(SCHEMAS_TOPIC).is_some());
     restored.run_checked(RESTORE_FAILED, async move {
         for (partition, is_same_topic) in partitions {
             let (start, headers, end) = read_log(&clients, partition).await;
@@ -154,6 +157,9 @@ pub fn check_restored(
         }
         if let Some(table) = expected.table.filter(|_| has_topics) {
             table.check_restored(&clients, &committed).await;
+        }
+        if let Some(schemas) = schemas {
+            schemas.check_restored(&clients).await;
         }
     });
 }

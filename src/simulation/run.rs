@@ -12,6 +12,7 @@ use super::workload::compacted_topic::CompactedTable;
 use super::workload::group_membership::MembershipWorkload;
 use super::workload::job_queue::JobQueue;
 use super::workload::resuming_group::ResumingGroup;
+use super::workload::schemas::SchemaWorkload;
 use super::workload::transaction_checker::TransactionChecker;
 use super::workload::{producers, transactions};
 use crate::protocol::types::PlantedBug;
@@ -41,13 +42,16 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
         Some(PlantedBug::CommitDuringCut) => Some(TRANSACTIONAL_TOPIC),
         _ => None,
     };
-    if needed_topic.is_some_and(|topic| clients.plan.topic(topic).is_none()) {
-        // The bug cannot show without that topic, and most seeds lack it.
+    if needed_topic.is_some_and(|topic| clients.plan.topic(topic).is_none())
+        || planted_bug == Some(PlantedBug::AnswerRegistrationsEarly) && !clients.plan.has_registry
+    {
+        // The bug cannot show without that workload, and most seeds lack it.
         return Trace::default();
     }
     producers::start(&clients);
     let table = clients.plan.topic(COMPACTED_TOPIC).map(|_| CompactedTable::start(&clients));
     let queue = clients.plan.topic(JOBS_TOPIC).map(|_| JobQueue::start(&clients));
+    let schemas = clients.plan.has_registry.then(|| SchemaWorkload::start(&clients));
     let coordinated = (clients.plan.has_coordinators).then(|| {
         (
             MembershipWorkload::start(&clients),
@@ -88,6 +92,11 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
         let clients = clients.clone();
         cluster.run_checked("every job is finished", async move { queue.drain_and_check(&clients).await });
     }
+    if let Some(schemas) = schemas.clone() {
+        cluster.await_that("every application has registered a new schema", |_| schemas.running.get() == 0);
+        let clients = clients.clone();
+        cluster.run_checked("every schema is found", async move { schemas.check(&clients).await });
+    }
     cluster.await_that("every replica holds everything", |it| {
         it.is_healthy() && audit::all_replicas_are_complete(it)
     });
@@ -111,7 +120,7 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
     );
     if has_bucket {
         restores::await_point(&mut cluster);
-        restores::check_every_point(&cluster, &Expected { transactions, table, committed });
+        restores::check_every_point(&cluster, &Expected { transactions, table, schemas, committed });
     }
     let trace = Trace {
         elapsed: cluster.sim.elapsed(),

@@ -7,7 +7,7 @@ use std::thread;
 
 use super::history::{
     DATA_LOST, DELIVERY_MISSING, JOB_REPEATED, JOB_SHARED, MAJORITY_STALLED, RECORD_SKIPPED,
-    REPLICA_NOT_REJOINED, RESTORE_FAILED, STALE_LEADER, TRANSACTION_TORN, WRONG_LAST_VALUE,
+    REPLICA_NOT_REJOINED, RESTORE_FAILED, SCHEMA_CHANGED, STALE_LEADER, TRANSACTION_TORN, WRONG_LAST_VALUE,
 };
 use super::run::simulate;
 use super::scenarios::commit_crashes::{Victim, crash_at_every_step};
@@ -145,6 +145,11 @@ fn forgetting_the_locks_of_an_earlier_leader_is_caught() {
 #[test]
 fn answering_workers_before_the_state_is_stored_is_caught() {
     assert_caught(PlantedBug::AnswerWorkersEarly, JOB_REPEATED);
+}
+
+#[test]
+fn answering_a_registration_before_it_is_replicated_is_caught() {
+    assert_caught(PlantedBug::AnswerRegistrationsEarly, SCHEMA_CHANGED);
 }
 
 #[test]

@@ -27,6 +27,8 @@ pub enum PlantedBug {
     ForgetInheritedLocks,
     /// Workers are answered before the share partition's state is stored.
     AnswerWorkersEarly,
+    /// A registration is answered once the leader has it.
+    AnswerRegistrationsEarly,
     /// Transactions go on committing while a restore point is cut.
     CommitDuringCut,
     /// The sweep also deletes objects that are newer than the oldest restore point.

@@ -227,7 +227,13 @@ impl Leader {
     async fn append(&self, batches: Vec<VerifiedBatch>, mut next: Offset) -> Result<(), String> {
         for batch in batches {
             let ((responder, stored), count) = (oneshot::channel(), batch.header().record_count);
-            self.partition.append(batch, RequiredAcks::All(self.shard.io.now() + COMMIT_TIMEOUT), responder);
+            let acks = RequiredAcks::All(self.shard.io.now() + COMMIT_TIMEOUT);
+            #[cfg(test)]
+            let acks = match self.partition.planted_bug.get() {
+                Some(crate::protocol::types::PlantedBug::AnswerRegistrationsEarly) => RequiredAcks::Leader,
+                _ => acks,
+            };
+            self.partition.append(batch, acks, responder);
             let stored =
                 stored.await.unwrap_or(Err(PartitionError::NotLeader)).map_err(|error| error.to_string())?;
             if stored.appended.base_offset != next {

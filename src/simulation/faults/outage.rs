@@ -224,8 +224,13 @@ fn await_failover(cluster: &mut SimCluster, load: &SteadyLoad, node: NodeId, han
 }
 
 fn stall(cluster: &mut SimCluster, node_index: usize) {
-    let leaders = |cluster: &SimCluster| cluster.leaders().collect::<Vec<_>>();
-    let (before, has_moved) = (leaders(cluster), |it: &SimCluster, before: &[usize]| leaders(it) != before);
+    // A topic may be created meanwhile.
+    let topics = Vec::from_iter(cluster.image().topics().map(|topic| topic.id));
+    let leaders = |cluster: &SimCluster| {
+        let topics = topics.iter().filter_map(|&id| cluster.image().topic_by_id(id));
+        Vec::from_iter(topics.flat_map(|topic| &topic.partitions).map(|state| state.leader))
+    };
+    let (before, has_moved) = (leaders(cluster), |it: &SimCluster, before: &[_]| leaders(it) != before);
     cluster.brokers[node_index].node.hang_disk();
     let moved_early = cluster.advance_until(HARMLESS_STALL, |it| has_moved(it, &before));
     cluster.brokers[node_index].node.release_disk();

@@ -6,6 +6,7 @@ pub mod group_membership;
 pub mod job_queue;
 pub mod producers;
 pub mod resuming_group;
+pub mod schemas;
 pub mod topic_changes;
 pub mod transaction_checker;
 pub mod transactions;
