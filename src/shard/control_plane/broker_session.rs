@@ -148,12 +148,15 @@ impl ControlPlane {
         let leader = || self.quorum.leader().map(|(node, _)| node);
         let (mut next_warning, mut last_leader, mut sent_at) =
             (self.io.now() + FIRST_WARNING_AFTER, leader(), self.io.now());
-        let mut was_degraded = false;
+        let (mut was_degraded, mut reported) = (false, self.propagation.changed_version.get());
         loop {
             let pause = (sent_at + interval).saturating_duration_since(self.io.now());
             let state_changed = async {
                 let elected = pin!(self.quorum.changed.until(|| leader() != last_leader));
-                select(elected, pin!(self.disk.changed.until(|| self.is_degraded() != was_degraded))).await;
+                let degraded = pin!(self.disk.changed.until(|| self.is_degraded() != was_degraded));
+                let configured =
+                    self.version_changed.until(|| self.propagation.changed_version.get() != reported);
+                select(select(elected, degraded), pin!(configured)).await;
             };
             self.io.timeout(pause, state_changed).await;
             let is_degraded = self.is_degraded();
@@ -161,6 +164,7 @@ impl ControlPlane {
                 self.give_up_lease().await;
             }
             (last_leader, sent_at, was_degraded) = (leader(), self.io.now(), is_degraded);
+            reported = self.propagation.changed_version.get();
             let cause = match self.send_heartbeat(rpc, was_degraded, timeout).await {
                 Ok((Ok(_), version)) => {
                     self.renew_session(sent_at, version);

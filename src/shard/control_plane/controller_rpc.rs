@@ -113,10 +113,11 @@ impl ControlPlane {
             purpose: LinkPurpose::Control,
         };
         let to = PeerDestination { address: address.clone(), hello };
-        // The supported feature levels go in the payload, which a controller of any level can ignore.
-        let levels = postcard::to_stdvec(&self.advertised.levels).expect("these are two numbers");
+        // These go in the payload, of which a controller ignores what its release does not know.
+        let payload = (self.advertised.levels, self.published_version.get().unwrap_or_default());
+        let payload = postcard::to_stdvec(&payload).expect("these are three numbers");
         let (response, level) =
-            rpc.call(&to, request, vec![levels.into()]).await.map_err(|error| match error {
+            rpc.call(&to, request, vec![payload.into()]).await.map_err(|error| match error {
                 RpcError::NotSent(cause) => {
                     ControllerCallError::Unreachable(leader, format!("{address}: {cause}"))
                 }

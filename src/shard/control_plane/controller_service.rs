@@ -35,9 +35,13 @@ pub(super) enum ControllerRpcResponse {
 impl ControlPlane {
     /// Serves another node's controller requests until it disconnects.
     pub async fn serve_controller_requests(self: &Rc<Self>, link: Link) {
-        while let Some(Ok((request, levels))) = self.io.timeout(IDLE_CONNECTION_TIMEOUT, link.receive()).await
+        while let Some(Ok((request, payload))) =
+            self.io.timeout(IDLE_CONNECTION_TIMEOUT, link.receive()).await
         {
-            let levels = postcard::from_bytes(&levels).unwrap_or_default();
+            let (levels, rest) = postcard::take_from_bytes(&payload).unwrap_or_default();
+            if let Some((node, _)) = ControllerRequest::session(&request) {
+                self.record_published(node, postcard::from_bytes(rest).ok());
+            }
             #[cfg(test)]
             self.io.maybe_duplicate({
                 let (control, request) = (self.clone(), ControllerRequest::clone(&request));
@@ -88,7 +92,9 @@ impl ControlPlane {
                 Some((Ok((_, reply)), false)) => return self.decided(Ok(reply)),
             }
         }
-        let _admin_lock =
+        let must_propagate =
+            matches!(request, ControllerRequest::ChangePolicy(_) | ControllerRequest::ConfigureTopic { .. });
+        let admin_lock =
             if request.is_administrative() { Some(self.admin_lock.acquire(1).await) } else { None };
         let creates = matches!(
             request,
@@ -105,7 +111,12 @@ impl ControlPlane {
             drop(sender.send(control.decide(request, lacks_space).await));
             drop(lock);
         });
-        receiver.await.unwrap_or(ControllerRpcResponse::Unknown)
+        let response = receiver.await.unwrap_or(ControllerRpcResponse::Unknown);
+        drop(admin_lock);
+        if must_propagate && let ControllerRpcResponse::Decided { result: Ok(_), version } = response {
+            self.await_propagation(version).await;
+        }
+        response
     }
 
     async fn decide(&self, request: ControllerRequest, lacks_space: bool) -> ControllerRpcResponse {

@@ -116,6 +116,10 @@ impl ControlPlane {
             update.deleted.push(route.topic.id);
         }
         let mut topics: Vec<_> = changed.into_iter().filter_map(|id| image.topic_by_id(id)).collect();
+        let has_new_settings = !Arc::ptr_eq(old.policy(), image.policy())
+            || topics
+                .iter()
+                .any(|new| old.topic_by_id(new.id).is_some_and(|old| old.settings != new.settings));
         // Sort by name, since ids are random and the same topics should go to the same shards each time.
         topics.sort_by_key(|topic| &topic.name);
         let (current, mut pacer) = (self.shard.dynamic_settings(), self.io.pacer());
@@ -126,7 +130,7 @@ impl ControlPlane {
             pacer.pace().await;
         }
 
-        let (update, image) = (Arc::new(update), image.clone());
+        let (update, version, image) = (Arc::new(update), image.version(), image.clone());
         self.replicas.ask_all(move |replicas| async move { replicas.apply_update(&update).await }).await?;
         // The routers get the image last, so that no shard shows a client a change that another shard has not
         // applied.
@@ -136,8 +140,11 @@ impl ControlPlane {
                 dynamic.map(|dynamic| replicas.shard.dynamic_settings.replace(Rc::new(dynamic)));
                 replicas.shard.roles_changed.raise();
             })
-            .await
-            .map(drop)
+            .await?;
+        if has_new_settings {
+            self.propagation.changed_version.set(version);
+        }
+        Ok(())
     }
 
     fn new_route(&self, topic: &Arc<Topic>, dynamic: &DynamicConfig, earlier: Option<&Route>) -> Route {

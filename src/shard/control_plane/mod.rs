@@ -11,6 +11,7 @@ mod disk_health;
 mod error;
 mod mailbox_handler;
 mod metadata_publisher;
+mod propagation;
 mod reassignment_throttle;
 mod startup;
 mod submit;
@@ -81,6 +82,7 @@ pub struct ControlPlane {
     /// needs.
     admin_rpc: RpcClient,
     publisher: metadata_publisher::PublisherState,
+    propagation: propagation::Propagation,
     reassignment_throttle: reassignment_throttle::ReassignmentThrottle,
     disk: disk_health::DiskHealth,
     /// Which other node last responded as the controller, and when.

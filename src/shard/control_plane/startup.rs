@@ -61,6 +61,7 @@ impl ControlPlane {
             rpc: controller_client(shard),
             admin_rpc: controller_client(shard),
             publisher: Default::default(),
+            propagation: Default::default(),
             reassignment_throttle: Default::default(),
             disk: Default::default(),
             last_controller_response: Cell::new(None),

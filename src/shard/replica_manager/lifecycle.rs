@@ -50,11 +50,16 @@ impl ReplicaManager {
     }
 
     /// The partitions that this shard leads and has yet to open for the first time. They have no records.
+    ///
+    /// A process on a wiped disk has opened nothing, and the metadata may still name its predecessor as a leader.
     pub fn new_led_partitions(&self, is_wanted: impl Fn(TopicKind) -> bool) -> Vec<PartitionKey> {
         let is_new = |key: &PartitionKey| {
             self.route_of(*key).is_some_and(|route| {
                 let state = &route.topic.partitions[key.index as usize];
-                is_wanted(route.config.kind) && self.shard.router.borrow().is_opening_as_leader(state)
+                is_wanted(route.config.kind)
+                    && self.broker_epoch.get().is_some()
+                    && (state.replicas.len() == 1 || self.lease.holds_at(self.shard.io.now()))
+                    && self.shard.router.borrow().is_opening_as_leader(state)
             })
         };
         self.unopened_keys(u64::MAX).into_iter().filter(is_new).collect()

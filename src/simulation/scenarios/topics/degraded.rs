@@ -9,12 +9,6 @@ use crate::cluster::metadata::BrokerState;
 use crate::protocol::types::{FeatureLevel, FeatureLevelRange, PartitionKey};
 use crate::replication::partition::Partition;
 
-/// The indexes of the controller and of the two other nodes.
-fn controller_first(nodes: &BareCluster) -> [usize; 3] {
-    let (controller, _) = nodes.brokers[0].control().unwrap().quorum().leader().unwrap();
-    [0, 1, 2].map(|step| (controller.0 as usize - 1 + step) % 3)
-}
-
 fn replica(nodes: &BareCluster, node_index: usize) -> Rc<Partition> {
     let key = PartitionKey { topic: nodes.image(node_index).topic("t").unwrap().id, index: 0 };
     nodes.brokers[node_index].shards().find_map(|shard| shard.partition(key).ok()).unwrap()
@@ -23,7 +17,7 @@ fn replica(nodes: &BareCluster, node_index: usize) -> Rc<Partition> {
 #[test]
 fn a_hung_disk_is_reported_only_once_the_last_node_is_upgraded() {
     let mut nodes = BareCluster::start_with(0, 3, |brokers| brokers[2].levels = FeatureLevelRange::default());
-    let [controller, degraded, _] = controller_first(&nodes);
+    let [controller, degraded, _] = nodes.controller_first();
     let seen = |nodes: &BareCluster| {
         let image = nodes.image(controller);
         (image.feature_level(), image.broker(id_at(degraded)).unwrap().state)
@@ -50,7 +44,7 @@ fn a_hung_disk_is_reported_only_once_the_last_node_is_upgraded() {
 #[test]
 fn a_degraded_leader_has_no_lease_left_when_its_successor_takes_over() {
     let mut nodes = BareCluster::start(0, 3);
-    let [successor, degraded, third] = controller_first(&nodes);
+    let [successor, degraded, third] = nodes.controller_first();
     nodes.create("t", &[degraded, successor, third]);
     nodes.sim.network().set_round_trip(Duration::from_millis(100));
     let (old, new) = (replica(&nodes, degraded), replica(&nodes, successor));

@@ -161,3 +161,23 @@ fn failover_does_not_wait_for_creations_that_queue_at_the_controller() {
     };
     fail_over(flood, |nodes, [_, successor, _], ()| assert_eq!(nodes.image(successor).topic_count(), 1));
 }
+
+#[test]
+fn a_wiped_node_does_not_take_the_partitions_of_its_predecessor_for_new_and_empty() {
+    let mut has_seen_window = false;
+    for seed in 0..8 {
+        let mut nodes = BareCluster::start(seed, 3);
+        let [controller, wiped, third] = nodes.controller_first();
+        nodes.create("t", &[wiped, controller, third]);
+        nodes.brokers[wiped].wipe();
+        nodes.brokers[wiped].boot();
+        while !nodes.brokers[wiped].is_serving() {
+            nodes.advance(Duration::from_millis(1));
+            let image = nodes.image(wiped);
+            has_seen_window |=
+                image.topic("t").is_some_and(|it| it.partitions[0].leader == Some(id_at(wiped)));
+            assert!(nodes.brokers[wiped].shards().all(|it| it.new_led_partitions(|_| true).is_empty()));
+        }
+    }
+    assert!(has_seen_window);
+}

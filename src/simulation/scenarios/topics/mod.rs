@@ -5,6 +5,7 @@ mod degraded;
 mod direct_links;
 mod directories;
 mod failover;
+mod propagation;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -72,6 +73,12 @@ impl BareCluster {
             assert!(self.sim.elapsed() < deadline, "expected that {expectation}");
             self.advance(STEP);
         }
+    }
+
+    /// The indexes of the controller and of the two other nodes.
+    fn controller_first(&self) -> [usize; 3] {
+        let (controller, _) = self.brokers[0].control().unwrap().quorum().leader().unwrap();
+        [0, 1, 2].map(|step| (controller.0 as usize - 1 + step) % 3)
     }
 
     fn shard(&self, node_index: usize) -> Rc<Shard> {
