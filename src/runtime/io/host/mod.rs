@@ -12,12 +12,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 pub use ca_bundle::ca_file;
 pub use dir_lock::{DirLock, chown_to_dir_owner, has_record_lock, is_in_use, lock_dir};
 pub use memory::usable_memory_bytes;
 
+pub use super::linux::scheduling::cpu_time_of_this_thread;
 use super::{AlignedBuf, BLOCK_BYTES};
 
 const MAX_SMALL_FILE_BYTES: u64 = 4 << 20;
@@ -123,13 +124,6 @@ pub fn resident_bytes() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
     kibibytes.parse::<u64>().ok().map(|count| count << 10)
-}
-
-pub fn cpu_time_of_this_thread() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call gets a pointer to a live `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// `None` means no limit.

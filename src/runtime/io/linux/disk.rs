@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
@@ -17,10 +17,12 @@ use io_uring::{opcode, squeue};
 
 use super::reactor::Reactor;
 use super::ring::{OnDrop, Ring};
+use super::wait::must_retry;
 use crate::runtime::io::AlignedBuf;
 
 /// The most that one read or write asks of the kernel.
 const MAX_TRANSFER_BYTES: usize = 1 << 30;
+/// EAGAIN and EINTR are not disk errors. If they persist, the disk counts as hung.
 const RETRY_AFTER: Duration = Duration::from_millis(1);
 const FILE_MODE: u32 = 0o644;
 
@@ -177,11 +179,6 @@ impl Descriptor {
         // SAFETY: the entry holds no pointer.
         unsafe { self.run((), entry, call) }.await.0.map(drop)
     }
-}
-
-/// EAGAIN and EINTR are not disk errors. If they persist, the disk counts as hung.
-fn must_retry(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
 
 /// # Safety

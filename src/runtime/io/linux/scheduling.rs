@@ -16,7 +16,7 @@ pub(super) fn pin_this_thread(cpu: usize) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-pub(super) fn cpu_time_of_this_thread() -> Duration {
+pub fn cpu_time_of_this_thread() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call stores one `timespec` through the pointer; on failure the time stays 0.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };

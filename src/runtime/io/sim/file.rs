@@ -222,7 +222,7 @@ impl File {
         &self,
         position: u64,
         len: u64,
-        _is_vital: bool,
+        _may_use_reserve: bool,
     ) -> io::Result<()> {
         self.resize(DiskOp::Allocate, Change::Grow((position + len) as usize)).await
     }

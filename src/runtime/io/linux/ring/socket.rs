@@ -1,7 +1,7 @@
 //! A socket whose bytes go through the ring.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -15,7 +15,7 @@ use socket2::Socket;
 
 use super::zero_copy::{REPORT_USAGE, ZeroCopy};
 use super::{OnDrop, Operation, Ring};
-use crate::runtime::io::linux::wait::Direction;
+use crate::runtime::io::linux::wait::{Direction, must_retry};
 
 pub(in crate::runtime::io::linux) struct RingSocket {
     ring: Rc<Ring>,
@@ -165,8 +165,4 @@ impl Drop for RingSocket {
             let _ = self.socket.set_linger(None);
         }
     }
-}
-
-fn must_retry(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
