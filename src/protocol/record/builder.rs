@@ -2,7 +2,7 @@
 
 use super::header::{CONTROL, MAX_BATCH_BYTES, TRANSACTIONAL};
 use super::{BatchError, BatchHeader, Codec, HEADER_BYTES, VerifiedBatch};
-use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId, Record};
+use crate::protocol::types::{ProducerId, Record};
 use crate::protocol::varint;
 
 #[derive(Debug)]
@@ -23,20 +23,7 @@ impl BatchBuilder {
     pub fn with_capacity(codec: Codec, capacity_bytes: usize) -> Self {
         let mut bytes = Vec::with_capacity(capacity_bytes.max(HEADER_BYTES));
         bytes.resize(HEADER_BYTES, 0);
-        let header = BatchHeader {
-            base_offset: Offset(0),
-            size_bytes: HEADER_BYTES,
-            leader_epoch: LeaderEpoch(-1),
-            crc: 0,
-            attributes: codec as i16,
-            last_offset_delta: 0,
-            base_timestamp: NO_TIMESTAMP,
-            max_timestamp: NO_TIMESTAMP,
-            producer_id: ProducerId(-1),
-            producer_epoch: -1,
-            base_sequence: -1,
-            record_count: 0,
-        };
+        let header = BatchHeader { attributes: codec as i16, ..BatchHeader::EMPTY };
         Self { codec, header, bytes }
     }
 

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 
 use super::{BatchError, Codec};
-use crate::protocol::types::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
+use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId, ProducerIdAndEpoch};
 
 pub const HEADER_BYTES: usize = 61;
 /// The base offset and the length field, which the length does not count.
@@ -38,6 +38,22 @@ pub struct BatchHeader {
 }
 
 impl BatchHeader {
+    /// No records, producer or leader epoch. The checksum is not set.
+    pub const EMPTY: Self = Self {
+        base_offset: Offset(0),
+        size_bytes: HEADER_BYTES,
+        leader_epoch: LeaderEpoch(-1),
+        crc: 0,
+        attributes: 0,
+        last_offset_delta: 0,
+        base_timestamp: NO_TIMESTAMP,
+        max_timestamp: NO_TIMESTAMP,
+        producer_id: ProducerId(-1),
+        producer_epoch: -1,
+        base_sequence: -1,
+        record_count: 0,
+    };
+
     /// Reads the first [`HEADER_BYTES`]. No accessor of a successfully parsed header can overflow.
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         // Older formats keep their magic in the same place, and may be shorter than this header.

@@ -27,7 +27,7 @@ const LIFETIME: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
-/// How badly a reader needs something.
+/// Whether a reader needs a part now, or is reading ahead.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReadRole {
     /// It waits this long from the start of the download.
@@ -105,7 +105,7 @@ impl BucketReader {
 
     pub async fn get(self: &Rc<Self>, part: &ObjectPart, role: ReadRole) -> Result<Bytes, BucketError> {
         let (io, key) = (&self.bucket.io, (part.name.clone(), part.position));
-        let (patience, asked_at) =
+        let (timeout, asked_at) =
             (if let ReadRole::Needed(it) = role { it } else { Duration::ZERO }, io.now());
         loop {
             let now = io.now();
@@ -125,7 +125,7 @@ impl BucketReader {
                 None if self.start(part, role) => now,
                 None => asked_at,
             };
-            let left = (started + patience).saturating_duration_since(now);
+            let left = (started + timeout).saturating_duration_since(now);
             if left.is_zero() {
                 return Err(BucketError::pending());
             }

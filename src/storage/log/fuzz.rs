@@ -42,8 +42,7 @@ fn index_batches_shaped_by(bytes: &[u8]) {
     let mut model = BatchBuilder::new(Codec::None);
     model.push(0, None, None, &[]);
     let model = *model.finish().expect("it has a record").header();
-    let (mut indexer, mut base_offset, mut starts) =
-        (SegmentIndexer::resume(SegmentSummary::empty(BASE)), BASE, Vec::new());
+    let (mut indexer, mut base_offset, mut starts) = (SegmentIndexer::new(BASE), BASE, Vec::new());
     for &[size, count, time] in bytes.as_chunks().0 {
         let (size_bytes, max_timestamp) = (HEADER_BYTES + usize::from(size), i64::from(time) - 1);
         let batch =

@@ -124,8 +124,9 @@ impl Log {
     pub(super) async fn rebuild_epochs(&self) -> Result<(), LogError> {
         tracing::warn!("rebuilding {}", self.dir.join(LEADER_EPOCHS).display());
         let (mut epochs, mut end) = (LeaderEpochCache::default(), self.state.borrow().segments[0].base);
-        let observe = |batch: &BatchHeader| epochs.observe(batch, replace(&mut end, batch.next_offset()));
-        self.replay_from(Offset(0), observe).await?;
+        let observe =
+            |batch: &BatchHeader, _: &[u8]| epochs.observe(batch, replace(&mut end, batch.next_offset()));
+        self.replay_range(Offset(0)..self.end_offset(), observe).await?;
         self.state.borrow_mut().epochs = epochs;
         self.add_checkpoint_backlog(0);
         Ok(())

@@ -100,9 +100,9 @@ pub struct Log {
     /// The history's first segment when retention last looked, which spares it a download until that one expires.
     first_kept_extent: Cell<Option<Extent>>,
     deletions: tiering::DeletionGate,
-    /// Without it, every append goes straight to its segment.
+    /// Until it is set, every append goes straight to its segment.
     wal_link: OnceCell<WalLink>,
-    /// Under which the bucket knows it.
+    /// The key of this log in the bucket's manifest.
     key: OnceCell<PartitionKey>,
 }
 

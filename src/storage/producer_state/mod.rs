@@ -11,7 +11,7 @@ mod snapshot;
 pub use first_batch::{FirstBatchTracker, PreviousBatch, RETRY_WINDOW};
 pub use producers::{CompletedTxn, ProducerDescription, ProducerStateTable, SequenceCheck, SequenceError};
 pub use retry_map::{RetryBudget, RetryMap};
-pub use snapshot::{SnapshotDecoder, SnapshotEncoder};
+pub use snapshot::{SNAPSHOT_ENTRY_BYTES, SNAPSHOT_HEADER_BYTES, SnapshotDecoder, SnapshotEncoder};
 
 #[cfg(test)]
 mod tests;

@@ -12,8 +12,8 @@ use crate::protocol::types::{Offset, ProducerId};
 const VERSION: i16 = 1;
 const CRC_START: usize = 2;
 const COUNT_START: usize = 6;
-const HEADER_BYTES: usize = 10;
-const ENTRY_BYTES: usize = 46;
+pub const SNAPSHOT_HEADER_BYTES: usize = 10;
+pub const SNAPSHOT_ENTRY_BYTES: usize = 46;
 const NO_TRANSACTION: i64 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,7 +30,7 @@ pub enum SnapshotError {
 
 impl ProducerStateTable {
     pub fn snapshot_bytes(&self) -> u64 {
-        (HEADER_BYTES + self.entry_count * ENTRY_BYTES) as u64
+        (SNAPSHOT_HEADER_BYTES + self.entry_count * SNAPSHOT_ENTRY_BYTES) as u64
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -107,15 +107,15 @@ impl SnapshotDecoder {
 
     /// The position and length of the next piece. Only the last may be shorter.
     pub fn wanted(&self) -> (u64, usize) {
-        let header_bytes = if self.stored.is_none() { HEADER_BYTES } else { 0 };
-        (self.taken_bytes as u64, header_bytes + PRODUCERS_AT_ONCE * ENTRY_BYTES)
+        let header_bytes = if self.stored.is_none() { SNAPSHOT_HEADER_BYTES } else { 0 };
+        (self.taken_bytes as u64, header_bytes + PRODUCERS_AT_ONCE * SNAPSHOT_ENTRY_BYTES)
     }
 
     pub fn take(&mut self, mut piece: &[u8]) -> Result<(), SnapshotError> {
         self.taken_bytes += piece.len();
         if self.stored.is_none() {
             let mut header =
-                piece.split_off(..HEADER_BYTES).ok_or(SnapshotError::Length(self.taken_bytes))?;
+                piece.split_off(..SNAPSHOT_HEADER_BYTES).ok_or(SnapshotError::Length(self.taken_bytes))?;
             self.crc = crc32c::crc32c(&header[COUNT_START..]);
             match header.get_i16() {
                 VERSION => self.stored = Some((header.get_u32(), header.get_u32())),
@@ -123,7 +123,7 @@ impl SnapshotDecoder {
             }
         }
         self.crc = crc32c::crc32c_append(self.crc, piece);
-        for mut entry in piece.chunks_exact(ENTRY_BYTES) {
+        for mut entry in piece.chunks_exact(SNAPSHOT_ENTRY_BYTES) {
             let (id, epoch) = (ProducerId(entry.get_i64()), entry.get_i16());
             let written = BatchMetadata {
                 last_sequence: entry.get_i32(),
@@ -142,8 +142,10 @@ impl SnapshotDecoder {
     }
 
     pub fn finish(self) -> Result<ProducerStateTable, SnapshotError> {
-        let fits =
-            |count| self.taken_bytes as u64 == HEADER_BYTES as u64 + u64::from(count) * ENTRY_BYTES as u64;
+        let fits = |count| {
+            self.taken_bytes as u64
+                == SNAPSHOT_HEADER_BYTES as u64 + u64::from(count) * SNAPSHOT_ENTRY_BYTES as u64
+        };
         match self.stored.filter(|&(_, count)| fits(count)) {
             None => Err(SnapshotError::Length(self.taken_bytes)),
             Some((stored, _)) if stored != self.crc => {

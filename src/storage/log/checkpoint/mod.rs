@@ -88,7 +88,7 @@ impl Checkpoint {
         }
     }
 
-    /// In place of one that was lost.
+    /// Replaces a checkpoint that was lost.
     pub fn rebuilt_at(start: Offset) -> Self {
         Self { is_history_unknown: start > Offset(0), ..Self::starting_at(start) }
     }

@@ -26,6 +26,7 @@ use super::segment::summary::SegmentSummary;
 use super::{Log, LogError, RetentionHold};
 use crate::config::TopicKind;
 use crate::protocol::types::Offset;
+use crate::runtime::io::File;
 
 const MIN_STATE_TOPIC_SEGMENT_BYTES: u64 = 256 << 10;
 
@@ -176,9 +177,7 @@ impl Log {
         let (io, seed) = (&self.manager.io, self.manager.io.random());
         let mut map = io.compute(move || KeyMap::new(start..end, limits.map_bytes, seed)).await;
         for (segment, _) in pass.segments.iter().filter(|(_, summary)| summary.next > start) {
-            let file =
-                self.manager.segment_file(&self.dir, segment, FileKind::Log).await.map_err(LogError::from);
-            let file = self.unless_retired(segment, file)?;
+            let file = self.open_unless_retired(segment).await?;
             let mut scanner = self.scanner(segment, &file);
             while !map.is_full() {
                 let Some(chunk) = self.next_chunk(segment, &mut scanner).await? else { break };
@@ -186,6 +185,11 @@ impl Log {
             }
         }
         Ok(map)
+    }
+
+    async fn open_unless_retired(&self, segment: &Segment) -> Result<Rc<File>, LogError> {
+        let file = self.manager.segment_file(&self.dir, segment, FileKind::Log).await;
+        self.unless_retired(segment, file.map_err(LogError::from))
     }
 
     async fn next_chunk(

@@ -9,10 +9,8 @@ use super::swap::draft_path;
 use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, AlignedBuf, File, FileError, align_down};
 use crate::storage::log::error::Damage;
-use crate::storage::log::file_names::FileKind;
 use crate::storage::log::segment::indexer::SegmentIndexer;
 use crate::storage::log::segment::scanner::verified_batches;
-use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{Log, LogError};
 
 struct CleanedSegment {
@@ -72,7 +70,7 @@ impl Log {
         let replaced = async {
             let mut draft = CleanedSegment {
                 file: io.create(&path, Access::Direct).await?,
-                indexer: SegmentIndexer::resume(SegmentSummary::empty(base)),
+                indexer: SegmentIndexer::new(base),
                 interval_bytes: self.config.get().index_interval_bytes,
                 partial_block: Bytes::new(),
                 lacks_markers: false,
@@ -101,11 +99,8 @@ impl Log {
     ) -> Result<(CompactionFilter, bool), LogError> {
         let mut is_changed = false;
         for (segment, known) in group {
-            let file =
-                self.manager.segment_file(&self.dir, segment, FileKind::Log).await.map_err(LogError::from);
-            let file = self.unless_retired(segment, file)?;
-            let (mut scanner, mut found) =
-                (self.scanner(segment, &file), SegmentIndexer::resume(SegmentSummary::empty(segment.base)));
+            let file = self.open_unless_retired(segment).await?;
+            let (mut scanner, mut found) = (self.scanner(segment, &file), SegmentIndexer::new(segment.base));
             while let Some(chunk) = self.next_chunk(segment, &mut scanner).await? {
                 verified_batches(&chunk.batches).for_each(|(batch, _)| found.observe(&batch, u64::MAX));
                 let needed = self.last_batches_of_producers(&chunk.batches);

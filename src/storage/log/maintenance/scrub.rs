@@ -7,7 +7,6 @@ use crate::storage::log::file_names::FileKind;
 use crate::storage::log::segment::Segment;
 use crate::storage::log::segment::indexer::SegmentIndexer;
 use crate::storage::log::segment::scanner::verified_batches;
-use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{Log, LogError};
 
 const STEP_BYTES: usize = 256 << 10;
@@ -32,8 +31,7 @@ impl Log {
     async fn scrub_segment(&self, segment: &Segment, bytes_per_second: u64) -> Result<(), LogError> {
         let known = self.summary_of(segment).await?;
         let file = self.manager.segment_file(&self.dir, segment, FileKind::Log).await?;
-        let (mut scanner, mut found) =
-            (self.scanner(segment, &file), SegmentIndexer::resume(SegmentSummary::empty(segment.base)));
+        let (mut scanner, mut found) = (self.scanner(segment, &file), SegmentIndexer::new(segment.base));
         scanner.end_position = known.size_bytes;
         while let Some(bytes) = self.next_batches(segment, &mut scanner, STEP_BYTES).await? {
             if segment.is_retired() {

@@ -12,15 +12,12 @@ use crate::protocol::types::Offset;
 use crate::storage::log::check_wal_versions;
 use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::file_names::{CHECKPOINT, FileKind, PARTITION_METADATA};
-use crate::storage::log::segment::index_format::{ABORT_ENTRY_BYTES, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
+use crate::storage::log::segment::index_format::{ABORT_ENTRY_BYTES, entry_bytes};
 use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::wal::contents::{FrameFlaw, WalFileContents};
 use crate::storage::log::wal::files::parse_name;
 use crate::storage::log::wal::leftovers::LeftoverWalFiles;
-use crate::storage::producer_state::ProducerStateTable;
-
-const SNAPSHOT_HEADER_BYTES: usize = 10;
-const SNAPSHOT_ENTRY_BYTES: usize = 46;
+use crate::storage::producer_state::{ProducerStateTable, SNAPSHOT_ENTRY_BYTES, SNAPSHOT_HEADER_BYTES};
 
 pub enum DumpItem<'a> {
     File(&'a Path),
@@ -180,7 +177,7 @@ impl Dump<'_> {
     }
 
     fn index(&mut self, bytes: &[u8], base: Offset, kind: FileKind) -> Result<(), OfflineError> {
-        let entry_bytes = if kind == FileKind::Index { OFFSET_ENTRY_BYTES } else { TIME_ENTRY_BYTES };
+        let entry_bytes = entry_bytes(kind) as usize;
         let offset = |relative: u32| base.0.saturating_add(relative.into());
         // Kafka preallocates the active segment's indexes.
         let used_bytes = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);

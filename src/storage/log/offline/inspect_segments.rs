@@ -13,7 +13,6 @@ use crate::storage::log::MAX_UNSYNCED_BYTES;
 use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::segment::indexer::SegmentIndexer;
-use crate::storage::log::segment::summary::SegmentSummary;
 
 impl Inspection {
     pub(super) async fn check_segments(
@@ -54,10 +53,8 @@ impl Inspection {
     ) -> Result<(), OfflineError> {
         let Checkpoint { durable_end, gaps_end, recovery_point, .. } = self.checkpoint;
         let order = OffsetConstraints::of_segment(base, following, gaps_end);
-        let (mut walk, mut seen) = (
-            SegmentWalker::open_own(disk, path, order).await?,
-            SegmentIndexer::resume(SegmentSummary::empty(base)),
-        );
+        let (mut walk, mut seen) =
+            (SegmentWalker::open_own(disk, path, order).await?, SegmentIndexer::new(base));
         let (mut seen_at_point, leader_epoch) = (seen.summary, self.last_epoch);
         let (mut is_flawed, mut follows_damage, mut is_torn, mut first_bad_position) =
             (false, false, false, None);

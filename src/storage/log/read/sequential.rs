@@ -65,15 +65,6 @@ impl Log {
         }
     }
 
-    /// Calls `observe` with every batch from `offset` on. Nothing may change the log meanwhile.
-    pub(in crate::storage) async fn replay_from(
-        &self,
-        offset: Offset,
-        mut observe: impl FnMut(&BatchHeader),
-    ) -> Result<(), LogError> {
-        self.replay_range(offset..self.end_offset(), |header, _| observe(header)).await
-    }
-
     /// Calls `observe` with the batches that start in `range`. Only appends may change the log meanwhile.
     pub(in crate::storage) async fn replay_range(
         &self,

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use crate::protocol::record::{BatchHeader, CompactedBatchBuilder, HEADER_BYTES, VerifiedBatch};
-use crate::protocol::types::{LeaderEpoch, NO_TIMESTAMP, Offset, ProducerId};
+use crate::protocol::record::{BatchHeader, CompactedBatchBuilder, VerifiedBatch};
+use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::storage::log::compaction::draft_path;
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::write::append::AppendPlan;
@@ -94,18 +94,10 @@ impl Log {
 pub(in crate::storage) fn empty_batch(offsets: Range<Offset>, epoch: LeaderEpoch) -> Vec<u8> {
     let header = BatchHeader {
         base_offset: offsets.start,
-        size_bytes: HEADER_BYTES,
         leader_epoch: epoch,
-        crc: 0,
-        attributes: 0,
         last_offset_delta: i32::try_from(offsets.end.0 - offsets.start.0 - 1)
             .expect("the offsets fit one segment"),
-        base_timestamp: NO_TIMESTAMP,
-        max_timestamp: NO_TIMESTAMP,
-        producer_id: ProducerId(-1),
-        producer_epoch: -1,
-        base_sequence: -1,
-        record_count: 0,
+        ..BatchHeader::EMPTY
     };
     let mut batch = Vec::new();
     CompactedBatchBuilder::new(header, None).finish(&mut batch).expect("nothing is compressed");

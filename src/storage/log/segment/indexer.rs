@@ -19,6 +19,11 @@ pub struct SegmentIndexer {
 }
 
 impl SegmentIndexer {
+    pub fn new(base: Offset) -> Self {
+        Self::resume(SegmentSummary::empty(base))
+    }
+
+    /// Continues after the batches that `summary` describes, whose index entries are in the files.
     pub fn resume(summary: SegmentSummary) -> Self {
         Self {
             summary,

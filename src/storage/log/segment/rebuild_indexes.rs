@@ -98,8 +98,7 @@ impl Log {
         mut aborts: TxnIndexBuilder,
     ) -> Result<SegmentIndexer, LogError> {
         let file = self.manager.segment_file(&self.dir, segment, FileKind::Log).await?;
-        let (mut scanner, mut indexer) =
-            (self.scanner(segment, &file), SegmentIndexer::resume(SegmentSummary::empty(segment.base)));
+        let (mut scanner, mut indexer) = (self.scanner(segment, &file), SegmentIndexer::new(segment.base));
         let interval_bytes = self.config.get().index_interval_bytes;
         while scanner.position < segment.size_bytes() {
             scanner.end_position = segment.size_bytes();

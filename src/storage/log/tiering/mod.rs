@@ -112,7 +112,7 @@ impl Log {
         found.await.map_err(|error| self.offline_if_fatal(error))
     }
 
-    /// The bucket must never have a record that a power cut can take from the log.
+    /// Call this before an upload: the bucket must never have a record that a power cut can take from the log.
     pub async fn make_durable(&self) -> Result<(), LogError> {
         if self.config.get().durability == Durability::Fsync && !self.state.borrow().has_nondurable_batches {
             return Ok(());

@@ -81,7 +81,7 @@ impl Log {
         Ok(wanted)
     }
 
-    /// The first `count` of them.
+    /// Up to `count` of the oldest sealed segments that the bucket has.
     pub async fn evictable_segments(&self, count: usize) -> Result<Vec<EvictableSegment>, LogError> {
         let (segments, mut found) =
             (Vec::from_iter(self.state.borrow().segments.iter().take(count + 1).cloned()), Vec::new());

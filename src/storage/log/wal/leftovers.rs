@@ -70,12 +70,16 @@ impl LeftoverWalFiles {
         files::path_of(&self.data_dir, id)
     }
 
+    fn listed_bytes(&self, id: u64) -> u64 {
+        self.files.iter().find(|(each, _)| *each == id).map_or(0, |(_, size)| *size)
+    }
+
     pub fn dir_of(&self, entry: &WalEntry) -> PathBuf {
         self.data_dir.join(&*String::from_utf8_lossy(&entry.dir_name))
     }
 
     pub async fn read(&self, io: &Io, id: u64) -> Result<WalFileContents, FileError> {
-        let size_bytes = self.files.iter().find(|(each, _)| *each == id).map_or(0, |(_, size)| *size);
+        let size_bytes = self.listed_bytes(id);
         let file = io.open(&self.path_of(id), Access::ReadOnly).await?;
         // A frame of suspects may have been appended since the file was listed.
         let mut len = size_bytes as usize + BLOCK_BYTES;
@@ -148,7 +152,7 @@ impl LeftoverWalFiles {
     pub async fn record_suspects(&self, io: &Io, id: u64, suspects: &[SuspectLog]) -> Result<(), FileError> {
         let entries: Vec<_> =
             suspects.iter().filter(|it| !it.is_restored).map(|it| it.entry.clone()).collect();
-        let size_bytes = self.files.iter().find(|(each, _)| *each == id).map_or(0, |(_, size)| *size);
+        let size_bytes = self.listed_bytes(id);
         let trailer = FrameTrailer {
             kind: FrameKind::Suspects,
             generation: 0,

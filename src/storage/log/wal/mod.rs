@@ -49,7 +49,7 @@ pub(super) type NewEntry = WalEntry<Vec<VerifiedBatch>>;
 /// The memory from which a frame was written. The logs' write buffers keep their batches in it.
 pub(super) struct FrameBuffer {
     pub bytes: Bytes,
-    /// Set by the first log that does.
+    /// Set by the first log that keeps the frame.
     pub charge: OnceCell<Permit>,
 }
 

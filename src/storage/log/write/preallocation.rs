@@ -15,11 +15,16 @@ impl Log {
     /// Keeps the file longer than the writes need, in steps that grow with the partition's traffic. A write
     /// that lengthens a file is slower, and cannot run asynchronously.
     pub(in crate::storage) async fn allocate(&self, file: &File, needed_bytes: u64) -> Result<(), FileError> {
-        let is_vital = self.state.borrow().has_reserve;
-        self.allocate_as(file, needed_bytes, is_vital).await
+        let may_use_reserve = self.state.borrow().has_reserve;
+        self.allocate_as(file, needed_bytes, may_use_reserve).await
     }
 
-    async fn allocate_as(&self, file: &File, needed_bytes: u64, is_vital: bool) -> Result<(), FileError> {
+    async fn allocate_as(
+        &self,
+        file: &File,
+        needed_bytes: u64,
+        may_use_reserve: bool,
+    ) -> Result<(), FileError> {
         self.raise_stale_limit(needed_bytes).await?;
         let (allocated, step) = {
             let state = self.state.borrow();
@@ -34,7 +39,7 @@ impl Log {
                 // The failed attempt may have used up the remaining free space.
                 file.set_len(allocated).await?;
                 len = needed_bytes;
-                file.allocate_with_reserve(allocated, len - allocated, is_vital).await?;
+                file.allocate_with_reserve(allocated, len - allocated, may_use_reserve).await?;
             }
             other => other?,
         }
@@ -48,16 +53,17 @@ impl Log {
         Ok(())
     }
 
-    /// Preallocates `bytes` more, so that they can still be written once the disk is full. If `is_vital`,
-    /// this may use the space that is held back on a copy-on-write file system.
-    pub async fn reserve(&self, bytes: u64, is_vital: bool) -> Result<(), LogError> {
+    /// Preallocates `bytes` more, so that they can still be written once the disk is full. With
+    /// `may_use_reserve`, this may use the space that is held back on a copy-on-write file system.
+    pub async fn reserve(&self, bytes: u64, may_use_reserve: bool) -> Result<(), LogError> {
         let _append_lock = self.append_lock.acquire(1).await;
         self.health()?;
         self.state.borrow_mut().has_reserve = true;
         let reserved = async {
             let active = self.active();
             let file = self.manager.segment_file(&self.dir, &active, FileKind::Log).await?;
-            let allocated = self.allocate_as(&file, align_up(active.size_bytes() + bytes), is_vital).await;
+            let allocated =
+                self.allocate_as(&file, align_up(active.size_bytes() + bytes), may_use_reserve).await;
             if allocated.as_ref().is_err_and(FileError::is_resource_exhausted) {
                 // The attempt may have lengthened the file, and a roll must know its length.
                 let len = self.state.borrow().allocated_bytes;

@@ -9,7 +9,6 @@ use crate::storage::log::segment::Segment;
 use crate::storage::log::segment::index_format::{OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
 use crate::storage::log::segment::indexer::SegmentIndexer;
 use crate::storage::log::segment::scanner::offset_limit_of;
-use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{Log, LogError};
 
 impl Log {
@@ -67,10 +66,7 @@ impl Log {
         sealed.are_files_stale.set(true);
         self.add_checkpoint_backlog(0);
         let mut state = self.state.borrow_mut();
-        state.segments.push(Segment::with_indexer(
-            self.manager.new_id(),
-            SegmentIndexer::resume(SegmentSummary::empty(base)),
-        ));
+        state.segments.push(Segment::with_indexer(self.manager.new_id(), SegmentIndexer::new(base)));
         (state.allocated_bytes, state.synced_allocation_bytes) = (file_bytes, file_bytes);
         // The step would otherwise double at every roll, even for segments that hold next to nothing.
         state.next_allocation_bytes =

@@ -18,7 +18,7 @@ impl Log {
     }
 
     /// Syncs the active segment without flushing the write buffer.
-    pub(in crate::storage) async fn sync_active_segment(&self) -> Result<(), LogError> {
+    async fn sync_active_segment(&self) -> Result<(), LogError> {
         let flushed_count = self.state.borrow().write_buffer.flushed_count;
         if self.state.borrow().unsynced_bytes > 0 {
             self.manager.segment_file(&self.dir, &self.active(), FileKind::Log).await?.sync().await?;

@@ -47,9 +47,9 @@ pub struct WalLink {
 
 pub struct BufferedRun {
     pub run: BatchRun,
-    /// Set while the batches are a slice of it.
+    /// The write-ahead frame, while `run` is a slice of it.
     pub(in crate::storage::log) frame: Option<Rc<FrameBuffer>>,
-    /// For all its memory but the frame.
+    /// Charges the run's memory to the cache. The frame has a charge of its own.
     charge: Permit,
 }
 
