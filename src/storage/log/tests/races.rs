@@ -140,3 +140,17 @@ fn compaction_appends_checkpoints_and_deletion_may_all_overlap() {
         assert_right_now_and_after_a_cut(rig);
     }
 }
+
+/// The retry rolls the segment and stores nothing, so that the deletion finds the log's end where it was.
+#[test]
+fn a_deletion_that_waited_for_a_roll_leaves_the_new_segment_alone() {
+    let mut rig = Rig::new(0, config(Durability::Fsync));
+    let batch = [rig.model.push(&BatchSpec::of([1], 1500).by(0), rig.io.wall_ms())];
+    let append = || async { rig.log().append(&batch, LeaderEpoch(0)).await.remove(0).unwrap().base_offset };
+    rig.node.run(append()).unwrap();
+    let (retried, deleted) = rig.node.run(join(append(), rig.log().delete_records(Offset(1)))).unwrap();
+    assert_eq!((retried, deleted.is_ok(), rig.segment_bases()), (Offset(0), true, vec![1]));
+    (rig.model.min_start, rig.model.max_start, rig.model.min_end) = (1, 1, 1);
+    rig.must(&[Append(vec![BatchSpec::of([2], 8)])]);
+    assert_right_now_and_after_a_cut(rig);
+}

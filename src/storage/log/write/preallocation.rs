@@ -66,6 +66,7 @@ impl Log {
                 self.allocate_as(&file, align_up(active.size_bytes() + bytes), may_use_reserve).await;
             if allocated.as_ref().is_err_and(FileError::is_resource_exhausted) {
                 // The attempt may have lengthened the file, and a roll must know its length.
+                let _file_lock = self.file_lock.acquire(1).await;
                 let len = self.state.borrow().allocated_bytes;
                 self.resize_and_sync_active_file(&file, len)
                     .await

@@ -38,8 +38,12 @@ impl Log {
     }
 
     /// The old file is trimmed and synced before the new one exists, so recovery can require that of every
-    /// segment but the last. The caller holds `append_lock`, and the active segment is not empty.
+    /// segment but the last. The caller holds `append_lock`.
     pub(in crate::storage) async fn roll(&self) -> Result<(), LogError> {
+        // Another task may have rolled while the caller waited for the lock. Two segments must never share a file.
+        if self.active().size_bytes() == 0 {
+            return Ok(());
+        }
         let base = self.end_offset();
         self.sync_previous_run().await?;
         self.trim_and_sync_active_segment().await?;
