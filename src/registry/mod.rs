@@ -8,13 +8,13 @@ mod error;
 pub mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod membership;
 mod messages;
 mod parser;
 mod records;
 mod rest;
 mod schema;
 mod schema_id;
+mod schema_use;
 pub mod service;
 mod settings;
 mod state;
@@ -24,8 +24,8 @@ mod tests;
 
 pub use access::Principal;
 pub use error::{RegistryError, RegistryErrorCode};
-pub use membership::SchemaUse;
 pub use messages::{MAX_BODY_BYTES, Method, REQUEST_TAG, RegistryRequest, RegistryResponse};
 pub use parser::parse_with;
 pub use schema::{Reference, Schema};
 pub use schema_id::{RecordPart, SchemaId};
+pub use schema_use::SchemaUse;

@@ -106,7 +106,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Refuses indirect references that give one name to different schemas. Versions of one subject may share it.
-    pub fn check_names(&self, subject: &str, schema: &Schema) -> Result<(), RegistryError> {
+    pub fn check_indirect_names(&self, subject: &str, schema: &Schema) -> Result<(), RegistryError> {
         let registered = |key: &VersionKey| {
             self.state.version(key).map(|(_, it)| &it.registered).ok_or_else(|| missing_reference(key))
         };

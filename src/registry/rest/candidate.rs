@@ -81,7 +81,7 @@ impl Candidate {
         }
         // Their order would decide, which normalizing changes and equality ignores. An import stays as it was.
         if is_normalized || id.is_none_or(|id| id < 0) {
-            check_names(subject, &schema)?;
+            check_direct_names(subject, &schema)?;
         }
         let parsed = call.parser.parse(subject, &schema)?;
         if is_normalized {
@@ -103,7 +103,7 @@ impl Candidate {
     /// Among other things, a new version may refer only to versions that are not deleted.
     pub fn validate_new(&self, call: &Call, subject: &str) -> Result<(), RegistryError> {
         self.parsed.validate_new().map_err(|error| invalid(&self.schema, error))?;
-        call.parser.check_names(subject, &self.schema)?;
+        call.parser.check_indirect_names(subject, &self.schema)?;
         let mut keys =
             self.schema.references.iter().map(|it| (subject::qualify(&it.subject, subject), it.version));
         keys.find(|key| call.state.version(key).is_none_or(|(_, it)| it.is_deleted))
@@ -187,7 +187,8 @@ impl Candidate {
     }
 }
 
-fn check_names(subject: &str, schema: &Schema) -> Result<(), RegistryError> {
+/// Refuses a schema whose own references give one name to different versions.
+fn check_direct_names(subject: &str, schema: &Schema) -> Result<(), RegistryError> {
     let mut targets = BTreeMap::new();
     for reference in &schema.references {
         let key = (subject::qualify(&reference.subject, subject), reference.version);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Registry;
 use super::rpc::{RegistryRpc, RegistryRpcResponse};
-use crate::registry::membership::SchemaUse;
+use crate::registry::schema_use::SchemaUse;
 
 /// A deletion takes effect within this time.
 const LIFETIME: Duration = Duration::from_secs(1);

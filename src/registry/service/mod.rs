@@ -15,7 +15,7 @@ use rpc::{RegistryRpc, RpcOutcome};
 
 use crate::cluster::peer::LinkPurpose;
 use crate::coordinator::{Coordinators, RpcConnections};
-use crate::registry::membership::SchemaUse;
+use crate::registry::schema_use::SchemaUse;
 use crate::runtime::io::Instant;
 use crate::shard::{Mailbox, Outboxes, ReplicaManager, Shard, Sharded};
 

@@ -1,10 +1,10 @@
-//! What the nodes ask of each other for the registry.
+//! What the nodes ask of each other for the registry. The order of the variants is the wire format.
 
 use serde::{Deserialize, Serialize};
 
 use crate::registry::access::Principal;
-use crate::registry::membership::SchemaUse;
 use crate::registry::messages::{RegistryRequest, RegistryResponse};
+use crate::registry::schema_use::SchemaUse;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum RegistryRpc {
