@@ -4,7 +4,7 @@ use super::consumer::{
     ConsumerGroup, ConsumerHeartbeat, ConsumerHeartbeatResponse, JOIN_EPOCH, StoredConsumerGroup,
 };
 use super::membership::Membership;
-use super::{GroupCoordinator, environment};
+use super::{CAPACITY_REACHED, GroupCoordinator, environment};
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{Error, ErrorCode};
 
@@ -46,9 +46,7 @@ impl GroupCoordinator {
             .ok_or_else(|| Error::new(ErrorCode::UnknownMemberId, "there is no such consumer group"))?;
         let growth_bytes =
             group.growth_by_heartbeat(&request, &environment(id, &self.topics.image, &self.config, step))?;
-        self.check_capacity(id, growth_bytes).map_err(|code| {
-            Error::new(code, "the coordinator has reached its share of max.groups or max.groups.bytes")
-        })?;
+        self.check_capacity(id, growth_bytes).map_err(|code| Error::new(code, CAPACITY_REACHED))?;
         self.with_members(id, step, |members, env, step| {
             members.upgrade(id, env, step)?.heartbeat(request, env)
         })

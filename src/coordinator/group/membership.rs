@@ -175,7 +175,7 @@ impl Membership {
             if !classic.is_empty() {
                 tracing::info!("group {id:?} now uses the consumer protocol");
             }
-            classic.dismiss_waiting_members();
+            classic.fail_waiting_requests();
             let mut all = group.take_records();
             all.extend(classic.has_record().then(|| records::membership(id, None)));
             step.outbox.push_in_order(step.wall_ms, &all);

@@ -7,6 +7,7 @@
 
 mod admin;
 mod classic;
+mod classic_requests;
 mod consumer;
 pub mod consumer_protocol;
 mod consumer_requests;
@@ -22,11 +23,11 @@ mod topic_ids;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use admin::GroupOverview;
-use classic::{ClassicGroup, ResponseSender};
-pub use classic::{GroupDetails, JoinError, JoinRequest, JoinResponse, MemberRef, SyncRequest, SyncResponse};
+use classic::ClassicGroup;
+pub use classic::{GroupDetails, JoinError, JoinRequest, JoinResponse, MemberRef, SyncRequest};
 pub use consumer::{
     ConsumerDetails, ConsumerGroupDetails, ConsumerHeartbeat, ConsumerHeartbeatResponse, JOIN_EPOCH,
     LEAVE_EPOCH, Partitions, STATIC_LEAVE_EPOCH, TopicPattern, TopicViewer, group_by_topic_id,
@@ -53,6 +54,7 @@ use crate::protocol::types::{ErrorCode, OFFSETS_TOPIC, ProducerId, TopicId, Topi
 
 /// The approximate size of a group without its members and offsets, including the first nodes of their maps.
 const GROUP_OVERHEAD_BYTES: usize = 2048;
+const CAPACITY_REACHED: &str = "the coordinator has reached its share of max.groups or max.groups.bytes";
 
 #[derive(Default)]
 struct Group {
@@ -110,81 +112,6 @@ impl GroupCoordinator {
             topics: TopicBindings::default(),
             loading: BTreeMap::new(),
         }
-    }
-
-    /// `waiter` gets its response when the join phase ends, or at once.
-    pub fn join(
-        &mut self,
-        id: &str,
-        join: JoinRequest,
-        waiter: ResponseSender<JoinResponse, JoinError>,
-        step: &mut Step<'_>,
-    ) {
-        let config = self.config;
-        let admitted = match self.by_id.contains_key(id) {
-            _ if id.is_empty() => Err(ErrorCode::InvalidGroupId),
-            _ if self.share.contains(id) => Err(ErrorCode::InconsistentGroupProtocol),
-            _ if !config.session_timeouts_ms().contains(&join.session_timeout_ms) => {
-                Err(ErrorCode::InvalidSessionTimeout)
-            }
-            false if !join.member.id.is_empty() => Err(ErrorCode::UnknownMemberId),
-            true => self.check_capacity(id, self.by_id[id].members.growth_by_join(&join, &self.topics.image)),
-            false => self.check_capacity(id, ClassicGroup::default().growth_by_join(&join)),
-        };
-        match admitted {
-            Ok(()) => {
-                _ = self.with_members(id, step, |members, env, step| {
-                    members.join(id, join, waiter, &config, env, step)
-                })
-            }
-            Err(code) => drop(waiter.send(Err(code.into()))),
-        }
-    }
-
-    /// `waiter` gets its response when the group's leader has sent the assignment, or at once.
-    pub fn sync(
-        &mut self,
-        id: &str,
-        request: SyncRequest,
-        waiter: ResponseSender<SyncResponse>,
-        step: &mut Step<'_>,
-    ) {
-        let classic = self.by_id.get(id).map(|group| group.members.as_classic());
-        let growth = classic.map(|group| group.map_or(0, |group| group.growth_by_sync(&request)));
-        match growth.ok_or(unknown_member(id)).and_then(|growth_bytes| self.check_capacity(id, growth_bytes))
-        {
-            Ok(()) => {
-                _ = self.with_members(id, step, |members, env, step| members.sync(request, waiter, env, step))
-            }
-            Err(code) => drop(waiter.send(Err(code))),
-        }
-    }
-
-    pub fn heartbeat(
-        &mut self,
-        id: &str,
-        member: &MemberRef,
-        generation: i32,
-        step: &mut Step<'_>,
-    ) -> Result<(), ErrorCode> {
-        // This changes nothing but a session, and `with_members` would visit every member.
-        if let Some(Group { members: Membership::Classic(group), .. }) = self.by_id.get_mut(id) {
-            return group.heartbeat(member, generation, step.now);
-        }
-        self.with_members(id, step, |members, env, _| match members {
-            Membership::Consumer(group) => group.classic_heartbeat(member, generation, env),
-            Membership::Classic(_) => unreachable!("it has been served"),
-        })?
-    }
-
-    pub fn leave(
-        &mut self,
-        id: &str,
-        leaving: &[MemberRef],
-        step: &mut Step<'_>,
-    ) -> Vec<Result<(), ErrorCode>> {
-        self.with_members(id, step, |members, env, step| members.leave(leaving, env, step))
-            .unwrap_or_else(|code| vec![Err(code); leaving.len()])
     }
 
     /// Checks the memory and group limits, and creates the group if needed. A request that adds nothing to an
@@ -271,6 +198,11 @@ fn group_overhead_bytes(id: &str) -> usize {
 fn environment<'a>(id: &str, image: &'a Image, config: &'a GroupConfig, step: &Step<'_>) -> Environment<'a> {
     let (config, own_settings) = (&config.consumer, image.policy().group_settings.get(id));
     Environment { image, config, timing: config.timing(own_settings), now: step.now, wall_ms: step.wall_ms }
+}
+
+/// A timeout that a client or a setting gave. A negative one counts as zero.
+fn millis(count: i32) -> Duration {
+    Duration::from_millis(count.max(0) as u64)
 }
 
 fn unknown_member(group: &str) -> ErrorCode {

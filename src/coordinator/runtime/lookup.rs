@@ -24,14 +24,14 @@ pub async fn ensure_state_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Top
         return Ok(topic);
     }
     let config = shard.config.state_topic(name).ok_or_else(unknown)?;
-    let settings =
-        [("cleanup.policy", "compact".to_owned()), ("segment.bytes", config.segment_bytes.to_string())];
-    let min_isr = config.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string()));
-    // No broker default may make the registry forget an id.
-    let is_strict = |_: &_| name == SCHEMAS_TOPIC;
-    let strict =
-        [("durability", "fsync"), ("unclean.leader.election.enable", "false")].into_iter().filter(is_strict);
-    let settings = settings.into_iter().chain(strict.map(|(key, value)| (key, value.to_owned())));
+    let mut settings =
+        vec![("cleanup.policy", "compact".to_owned()), ("segment.bytes", config.segment_bytes.to_string())];
+    settings.extend(config.min_insync_replicas.map(|count| ("min.insync.replicas", count.to_string())));
+    if name == SCHEMAS_TOPIC {
+        // No broker default may make the registry forget an id.
+        settings.push(("durability", "fsync".to_owned()));
+        settings.push(("unclean.leader.election.enable", "false".to_owned()));
+    }
     let request = ControllerRequest::CreateTopic {
         name: TopicName::new(name).expect("a state topic's name is valid"),
         id: TopicId::from_random(shard.io.random()),
@@ -39,7 +39,7 @@ pub async fn ensure_state_topic(shard: &Rc<Shard>, name: &str) -> Result<Arc<Top
             partitions: config.partitions,
             replicas: config.replicas.min(shard.planned_broker_count().max(1)),
         },
-        settings: settings.chain(min_isr).map(|(key, value)| (key.to_owned(), value)).collect(),
+        settings: settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
         validate_only: false,
     };
     match shard.control.submit(request).await {

@@ -1,4 +1,5 @@
-//! The messages between transaction coordinators and partition leaders.
+//! The messages between transaction coordinators and partition leaders. The order of the variants is the wire
+//! format.
 
 use serde::{Deserialize, Serialize};
 

@@ -337,9 +337,9 @@ impl StateMachine for TransactionCoordinator {
         }
         for id in self.expiry.take(&self.by_id, step.now) {
             let existing = &self.by_id[&id];
-            let is_idle =
-                matches!(existing.status, TransactionStatus::Empty | TransactionStatus::Complete { .. });
-            if is_idle && now_ms.saturating_sub(existing.steady_updated_ms) >= self.config.id_expiration_ms {
+            if existing.status.is_idle()
+                && now_ms.saturating_sub(existing.steady_updated_ms) >= self.config.id_expiration_ms
+            {
                 step.outbox.push(step.wall_ms, &[record::entry(&id, None)]);
                 self.by_id.remove(&id);
             }

@@ -41,6 +41,11 @@ impl TransactionStatus {
         STATES[self.number()].1
     }
 
+    /// Whether no transaction is open or awaits its markers.
+    pub(super) fn is_idle(self) -> bool {
+        matches!(self, Self::Empty | Self::Complete { .. })
+    }
+
     /// Whether the last transaction commits, if it is decided.
     pub(super) fn decision(self) -> Option<bool> {
         match self {
@@ -146,7 +151,7 @@ impl TransactionMetadata {
             transaction.next_producer_id = id(next_id)?;
         }
         // Kafka may leave the partitions in a completed transaction's record.
-        if matches!(transaction.status, TransactionStatus::Empty | TransactionStatus::Complete { .. }) {
+        if transaction.status.is_idle() {
             transaction.partitions.clear();
         }
         Ok(Some(transaction))

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::member::{OVERHEAD_BYTES, millis};
+use super::member::OVERHEAD_BYTES;
 use super::{
     ClassicGroup, GroupState, JoinError, JoinRequest, JoinResponse, Member, MemberRef, ResponseSender,
 };
 use crate::config::GroupConfig;
+use crate::coordinator::group::millis;
 use crate::coordinator::state_machine::{MAX_WRITE_BYTES, Step};
 use crate::protocol::types::ErrorCode;
 

@@ -1,10 +1,11 @@
 //! One member of a group.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 
 use super::{JoinError, JoinResponse, MemberSummary, ResponseSender, SyncResponse};
+use crate::coordinator::group::millis;
 use crate::protocol::types::ErrorCode;
 
 /// The approximate size of a member without its strings, in memory and in the group's record.
@@ -72,8 +73,4 @@ impl Member {
             assignment: protocol.map(|_| self.assignment.clone()).unwrap_or_default(),
         }
     }
-}
-
-pub(super) fn millis(count: i32) -> Duration {
-    Duration::from_millis(count.max(0) as u64)
 }

@@ -56,7 +56,7 @@ impl ClassicGroup {
     }
 
     /// Tells the members that wait for a response to join again.
-    pub fn dismiss_waiting_members(&mut self) {
+    pub fn fail_waiting_requests(&mut self) {
         self.members
             .values_mut()
             .for_each(|member| member.fail_waiting_requests(ErrorCode::RebalanceInProgress));

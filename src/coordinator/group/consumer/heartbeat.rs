@@ -135,7 +135,7 @@ impl ConsumerGroup {
         env: &Environment<'_>,
     ) -> Option<ConsumerHeartbeatResponse> {
         let member = self.find_consumer(request).ok().filter(|it| it.epoch != STATIC_LEAVE_EPOCH)?;
-        let has_no_news = request.epoch == member.epoch
+        let is_unchanged = request.epoch == member.epoch
             && member.revoking.is_empty()
             && request.profile(Some(member)).is_none_or(|profile| profile == member.profile)
             && request.owned.as_ref().is_none_or(|owned| owned.iter().eq(member.assigned.keys()));
@@ -145,7 +145,7 @@ impl ConsumerGroup {
         }
         self.renew_session(&request.member_id, env);
         let heartbeat_interval_ms = env.timing.heartbeat_interval_ms;
-        has_no_news.then_some(ConsumerHeartbeatResponse {
+        is_unchanged.then_some(ConsumerHeartbeatResponse {
             epoch: request.epoch,
             heartbeat_interval_ms,
             assignment: None,

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::viewer::TopicViewer;
 use crate::config::{Assignor, GroupTiming};
+use crate::coordinator::group::millis;
 use crate::protocol::types::{PartitionKey, TopicId, TopicName};
 
 /// The approximate size of a member without its strings and partitions.
@@ -111,10 +112,6 @@ impl Member {
     pub fn deadline(&self) -> Option<Instant> {
         self.session_deadline.into_iter().chain(self.rebalance_deadline).min()
     }
-}
-
-fn millis(count: i32) -> Duration {
-    Duration::from_millis(count.max(0) as u64)
 }
 
 pub fn group_by_topic_id<'a>(

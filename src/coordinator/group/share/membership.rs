@@ -10,7 +10,7 @@ use super::{GroupRecord, Member, MemberRecord, ShareGroup, ShareRecordKey};
 use crate::cluster::metadata::Image;
 use crate::config::GroupTiming;
 use crate::coordinator::group::classic::MAX_MEMBERS_BYTES;
-use crate::coordinator::group::{GroupCoordinator, JOIN_EPOCH, Partitions};
+use crate::coordinator::group::{CAPACITY_REACHED, GroupCoordinator, JOIN_EPOCH, Partitions};
 use crate::coordinator::state_machine::Step;
 use crate::protocol::types::{Error, ErrorCode, PartitionKey, TopicName};
 
@@ -56,6 +56,7 @@ impl ShareGroup {
         self.record.as_ref().map_or(0, |record| record.epoch)
     }
 
+    /// Must be called after every change of the members.
     pub(super) fn index_subscribers(&mut self) {
         self.subscribers.clear();
         for Member { record, is_silent, .. } in self.members.values() {
@@ -88,7 +89,7 @@ impl ShareGroup {
         assignment
     }
 
-    /// Whether the subscribed topics, or the members that read them, have changed since the last call.
+    /// Whether the subscribed topics have changed since the last call, or `seen` has been cleared.
     fn follow_metadata(&mut self, image: &Image) -> bool {
         if self.seen.as_ref().is_some_and(|(version, _)| *version == image.version()) {
             return false;
@@ -226,8 +227,7 @@ impl GroupCoordinator {
     pub(super) fn ensure_share_group(&mut self, id: &str, growth_bytes: usize) -> Result<(), Error> {
         check_share_group_id(id)?;
         if !self.has_room_for(id, self.share.contains(id), growth_bytes) {
-            let problem = "the coordinator has reached its share of max.groups or max.groups.bytes";
-            return Err(Error::new(ErrorCode::PolicyViolation, problem));
+            return Err(Error::new(ErrorCode::PolicyViolation, CAPACITY_REACHED));
         }
         self.share.by_id.entry(id.into()).or_default();
         Ok(())
@@ -235,11 +235,11 @@ impl GroupCoordinator {
 
     /// This is all that a heartbeat does while nothing can be stored.
     pub fn renew_share_session(&mut self, id: &str, member_id: &str, step: &Step<'_>) {
-        self.watch_share_member(id, member_id, false, step.now);
+        self.set_share_member_deadline(id, member_id, false, step.now);
     }
 
     /// Sets the member's deadline for the phase that begins at `since`.
-    fn watch_share_member(&mut self, id: &str, member_id: &str, is_silent: bool, since: Instant) {
+    fn set_share_member_deadline(&mut self, id: &str, member_id: &str, is_silent: bool, since: Instant) {
         let GroupTiming { session_timeout_ms, heartbeat_interval_ms } = self.share_timing(id);
         let [session_ms, interval_ms] =
             [session_timeout_ms, heartbeat_interval_ms].map(|ms| ms.max(0) as u64);
@@ -266,7 +266,7 @@ impl GroupCoordinator {
             return;
         };
         if !self.share.by_id[&id].members[&member_id].is_silent {
-            return self.watch_share_member(&id, &member_id, true, due);
+            return self.set_share_member_deadline(&id, &member_id, true, due);
         }
         tracing::info!("share group {id:?} removed the member {member_id:?} after its session timeout");
         self.remove_share_member(&id, &member_id, step);

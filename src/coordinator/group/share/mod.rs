@@ -168,6 +168,7 @@ impl GroupCoordinator {
                 continue;
             }
             members.iter().for_each(|member_id| self.renew_share_session(&id, member_id, step));
+            self.share.by_id.get_mut(&id).expect("the group was just found").index_subscribers();
             self.recount_share_group(&id);
         }
     }
@@ -175,7 +176,6 @@ impl GroupCoordinator {
     /// Must be called after every change of a group's members or topics.
     fn recount_share_group(&mut self, id: &str) {
         let group = self.share.by_id.get_mut(id).expect("the group was looked up before");
-        group.index_subscribers();
         let topics =
             group.record.iter().flat_map(|it| it.subscribed_at.keys()).map(|it| 2 * TOPIC_BYTES + it.len());
         let members = group.members.values().map(|member| member.record.size_bytes());

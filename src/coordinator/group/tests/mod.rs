@@ -15,6 +15,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::channel::oneshot::{self, Receiver};
 
+use super::classic::SyncResponse;
 use super::*;
 use crate::cluster::metadata::MetadataCommand;
 use crate::config::{BrokerConfig, ConfigSources};

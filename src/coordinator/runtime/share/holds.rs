@@ -21,7 +21,7 @@ use crate::storage::log::RetentionHold;
 
 #[derive(Default)]
 pub(super) struct KnownHolds {
-    /// The last response for each state partition. It errs on the safe side, since a group's start only rises.
+    /// The last response for each state partition. It is used while that coordinator does not respond.
     by_state_partition: RefCell<BTreeMap<usize, Vec<ShareHold>>>,
     is_paused: Cell<bool>,
 }

@@ -87,21 +87,21 @@ impl Coordinators {
 
     pub(super) async fn maintain_share_partitions(self: Rc<Self>) {
         let (io, mut stored_states) = (&self.shard.io, self.share.record_memory.overdraw(0));
-        let mut next_reminder = io.now();
+        let mut next_keep_loaded = io.now();
         while io.timeout(MAINTENANCE_INTERVAL, self.shard.stopping.wait()).await.is_none() {
             let coordinators = self.groups.all_slots().into_iter().flatten();
             stored_states
                 .resize(coordinators.map(|it| it.step(|groups, _| groups.share_state_bytes())).sum());
             self.replicas.log_manager.lend_cache(self.share.used_bytes());
-            if stored_states.units() > 0 && io.now() >= next_reminder {
-                next_reminder = io.now() + KEEP_LOADED_INTERVAL;
-                io.spawn("share reminders", self.clone().remind_leaders());
+            if stored_states.units() > 0 && io.now() >= next_keep_loaded {
+                next_keep_loaded = io.now() + KEEP_LOADED_INTERVAL;
+                io.spawn("share keep-loaded", self.clone().send_keep_loaded());
             }
         }
     }
 
     /// Locks must time out, and dead letters must be written, even if no worker comes back after a failover.
-    async fn remind_leaders(self: Rc<Self>) {
+    async fn send_keep_loaded(self: Rc<Self>) {
         let (image, mut by_leader) =
             (self.shard.router.borrow().image().clone(), BTreeMap::<NodeId, Vec<_>>::new());
         for coordinator in self.groups.all_slots().into_iter().flatten() {

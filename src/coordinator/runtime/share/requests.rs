@@ -123,8 +123,8 @@ impl ShareLeader {
         let commit = commit.filter(|_| {
             self.partition.planted_bug.get() != Some(crate::protocol::types::PlantedBug::AnswerWorkersEarly)
         });
-        let is_news = has_acknowledgements || has_records || acquired.is_err();
-        is_news.then_some(ShareOutcome { key: work.key, acknowledged, acquired, commit })
+        let must_report = has_acknowledgements || has_records || acquired.is_err();
+        must_report.then_some(ShareOutcome { key: work.key, acknowledged, acquired, commit })
     }
 
     fn acknowledge(&self, holder: Holder, all: &[Acknowledgement]) -> Result<(), Error> {

@@ -11,7 +11,7 @@ use super::messages::{ShareRpc, ShareRpcResponse, ShareRpcResult, StateRequest};
 use crate::cluster::peer::{Link, serve_multiplexed};
 use crate::coordinator::group::GroupCoordinator;
 use crate::coordinator::runtime::rpc::RESPONSE_TIMEOUT;
-use crate::coordinator::runtime::{CoordinatorContext, Coordinators};
+use crate::coordinator::runtime::{CoordinatorContext, Coordinators, locate_coordinator};
 use crate::coordinator::state_machine::partition_for;
 use crate::protocol::record::VerifiedBatch;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, OFFSETS_TOPIC, Offset, PartitionKey, ShardId};
@@ -87,7 +87,8 @@ impl Coordinators {
         let handling = async {
             match call {
                 ShareRpc::State { group, key, request } => {
-                    let location = self.locate_share_coordinator(&group)?;
+                    let location = locate_coordinator(&self.shard, OFFSETS_TOPIC, &group)
+                        .ok_or(ErrorCode::NotCoordinator)?;
                     let serve = move |this: Rc<Self>| async move {
                         let coordinator = this.groups.coordinator_of(&this.replicas, location.1)?;
                         this.serve_state_request(coordinator, group, key, request).await
@@ -122,11 +123,6 @@ impl Coordinators {
         };
         let outcome = self.shard.io.timeout(RESPONSE_TIMEOUT, Box::pin(handling)).await;
         outcome.map(|outcome| outcome.map_err(|code| code.code()))
-    }
-
-    fn locate_share_coordinator(&self, group: &str) -> Result<(ShardId, PartitionKey), ErrorCode> {
-        crate::coordinator::runtime::locate_coordinator(&self.shard, OFFSETS_TOPIC, group)
-            .ok_or(ErrorCode::NotCoordinator)
     }
 
     fn owner_as_leader(&self, key: PartitionKey) -> Result<ShardId, ErrorCode> {
