@@ -98,8 +98,8 @@ async fn run_handler(
             ctx.encode_response(head, metadata::handle(ctx, request.decode()?, head).await)?
         }
         ApiKey::ApiVersions => {
-            api_versions::hold_back(ctx).await;
-            ctx.encode_response(head, api_versions::handle(ctx, head.version))?
+            api_versions::delay_without_lease(ctx).await;
+            ctx.encode_response(head, api_versions::handle(ctx, version))?
         }
         ApiKey::CreateTopics => {
             ctx.encode_response(head, create_topics::handle(ctx, request.decode()?, head).await)?

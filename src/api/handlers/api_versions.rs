@@ -13,17 +13,17 @@ use crate::protocol::wire::{self, RequestHead};
 const FEATURES_SINCE: i16 = 3;
 /// Older Java clients fail on a feature whose lowest level is 0.
 const MIN_LEVEL_ZERO_SINCE: i16 = 4;
-const HOLD_BACK_STEP: Duration = Duration::from_millis(50);
-const HOLD_BACK_STEPS: usize = 15;
+const DELAY_STEP: Duration = Duration::from_millis(50);
+const DELAY_STEPS: usize = 15;
 
 /// Delays a new connection to a node that may be cut off. librdkafka comes straight back to a node that has closed its
 /// connection, and tries another only if it finds none up at its next attempt, which is 500 ms later.
-pub async fn hold_back(ctx: &ConnectionContext) {
-    for _ in 0..HOLD_BACK_STEPS {
+pub async fn delay_without_lease(ctx: &ConnectionContext) {
+    for _ in 0..DELAY_STEPS {
         if !ctx.services.replicas.lacks_lease() || ctx.client.is_in_process || ctx.client.is_delegated {
             return;
         }
-        ctx.shard.io.sleep(HOLD_BACK_STEP).await;
+        ctx.shard.io.sleep(DELAY_STEP).await;
     }
 }
 

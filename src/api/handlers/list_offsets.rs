@@ -13,7 +13,7 @@ use crate::api::shared::item_error::duplicates;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::scatter_gather::ScatterGather;
 use crate::config::RemoteStorage;
-use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, NO_TIMESTAMP, Offset, PartitionKey, error_code_of};
 use crate::protocol::wire::{ListOffsetsResponseV11, ListOffsetsV11};
 use crate::replication::partition::PartitionError;
 use crate::shard::{ReplicaManager, ShardGone, TopicRef};
@@ -82,7 +82,7 @@ pub async fn handle(
                 queries.add(slot, located, Query::parse(partition.timestamp, version)?);
                 Ok(())
             });
-            let code = routed.err().map_or(0, |code| code.code());
+            let code = error_code_of(&routed);
             partitions.push(
                 ListOffsetsPartitionResponse::default().with_partition_index(index).with_error_code(code),
             );

@@ -12,7 +12,7 @@ use super::topics::create_topics;
 use crate::api::shared::advertised_leaders::AdvertisedLeaders;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::mutation_quota::MutationQuota;
-use crate::api::shared::partition_state::{describe_partition, is_live};
+use crate::api::shared::partition_state::{describe_partition, is_live, wire_topic_name};
 use crate::api::{AclResource, ConnectionContext, delegated_address};
 use crate::cluster::metadata::Topic;
 use crate::coordinator;
@@ -166,9 +166,8 @@ fn describe(
         partition.offline_replicas.retain(|_| version >= OFFLINE_REPLICAS_SINCE);
         partition
     });
-    let name = StrBytes::from_string(topic.name.to_string());
     MetadataResponseTopic::default()
-        .with_name(Some(name.into()))
+        .with_name(Some(wire_topic_name(&topic.name)))
         .with_topic_id(topic.id.0)
         .with_is_internal(topic.name.is_internal())
         .with_partitions(partitions.collect())

@@ -20,7 +20,7 @@ impl<'a> AdvertisedLeaders<'a> {
         let unconfirmed = ctx.services.replicas.unconfirmed_leaders().await;
         if ctx.services.replicas.lacks_lease() {
             // The other nodes that it names may have been replaced too.
-            let is_overdue = ctx.leader_wait.note_doubt(ctx.shard.io.now());
+            let is_overdue = ctx.leader_wait.note_stale_response(ctx.shard.io.now());
             ctx.should_disconnect.update(|is| is || is_overdue);
         } else {
             ctx.leader_wait.end();
@@ -32,7 +32,7 @@ impl<'a> AdvertisedLeaders<'a> {
         if !self.unconfirmed.contains(&PartitionKey { topic: topic.id, index: index as i32 }) {
             return topic.partitions[index].leader;
         }
-        let is_overdue = self.ctx.leader_wait.note_refusal(self.ctx.shard.io.now());
+        let is_overdue = self.ctx.leader_wait.note_leaderless_response(self.ctx.shard.io.now());
         self.ctx.should_disconnect.update(|is| is || is_overdue);
         None
     }

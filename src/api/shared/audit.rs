@@ -5,7 +5,7 @@ use std::fmt::Display;
 use crate::api::ConnectionContext;
 use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse, ReplicaAssignment};
 use crate::cluster::metadata::{Image, PolicyChange};
-use crate::config::{TopicOverrides, has_no_effect};
+use crate::config::{REASSIGNMENT_RATE, TopicOverrides, has_no_effect};
 use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId};
 use crate::security::quota::{CONNECTION_RATE_KEY, EntityPart};
 
@@ -48,10 +48,7 @@ fn describe(request: &ControllerRequest, image: &Image) -> Vec<String> {
     let partition = |key: &PartitionKey| format!("{}-{}", topic(&key.topic), key.index);
     match request {
         ControllerRequest::CreateTopic { name, placement, settings, validate_only: false, .. } => {
-            let (partitions, replicas) = match placement {
-                ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
-                ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
-            };
+            let (partitions, replicas) = partitions_and_replicas(placement);
             vec![format!(
                 "created topic {name} with {partitions} partitions, {replicas} replica(s) and {settings:?}"
             )]
@@ -82,11 +79,7 @@ fn describe(request: &ControllerRequest, image: &Image) -> Vec<String> {
             targets.iter().map(line).collect()
         }
         ControllerRequest::SetMoveRate(rate) => {
-            vec![describe_setting(
-                crate::config::REASSIGNMENT_RATE,
-                rate.map(|rate| rate.to_string()).as_ref(),
-                "all nodes",
-            )]
+            vec![describe_setting(REASSIGNMENT_RATE, rate.map(|rate| rate.to_string()).as_ref(), "all nodes")]
         }
         ControllerRequest::AddVoter(node) => vec![format!("added voter {node}")],
         ControllerRequest::RemoveVoter(node) => vec![format!("removed voter {node}")],
@@ -145,6 +138,13 @@ fn describe_change(change: &PolicyChange) -> String {
             format!("changed {} to level {}", feature.name(), level.unwrap_or(feature.max_level()))
         }
         PolicyChange::DecoySecret(_) => "created the decoy secret for SCRAM authentication".to_owned(),
+    }
+}
+
+pub fn partitions_and_replicas(placement: &ReplicaAssignment) -> (usize, usize) {
+    match placement {
+        ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
+        ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
     }
 }
 

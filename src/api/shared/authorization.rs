@@ -186,7 +186,7 @@ impl ConnectionContext {
         }
         let (config, address) = (self.shard.config.clone(), self.client.address);
         let principal = self.client.principal.borrow().as_deref().map(str::to_owned);
-        let legacy_principal = self.client.former_principal.as_deref().map(str::to_owned);
+        let legacy_principal = self.client.legacy_principal.as_deref().map(str::to_owned);
         TopicViewer::limited_to(move |policy, topic| {
             principal.as_deref().is_some_and(|principal| {
                 let subject =
@@ -201,7 +201,7 @@ impl ConnectionContext {
         let (config, address) = (&self.shard.config.authorizer, self.client.address);
         let (name, legacy_name) = (
             self.client.principal.borrow().clone().unwrap_or_default(),
-            self.client.former_principal.clone(),
+            self.client.legacy_principal.clone(),
         );
         let subject = AclSubject { principal: &name, legacy_principal: legacy_name.as_deref(), address };
         let is_restricted = !self.is_unrestricted() && !subject.is_super_user(config);
@@ -222,7 +222,7 @@ impl ConnectionContext {
             return true;
         }
         let (principal, router) = (self.client.principal.borrow(), self.shard.router.borrow());
-        let (legacy_principal, address) = (self.client.former_principal.as_deref(), self.client.address);
+        let (legacy_principal, address) = (self.client.legacy_principal.as_deref(), self.client.address);
         let subject =
             principal.as_deref().map(|principal| AclSubject { principal, legacy_principal, address });
         subject.is_some_and(|subject| check(&router.image().policy().acls, subject))

@@ -42,7 +42,8 @@ pub struct ClientInfo {
     pub(in crate::api) plain_users: PlainUsers,
     /// `None` until the client has authenticated.
     pub(in crate::api) principal: RefCell<Option<String>>,
-    pub(in crate::api) former_principal: Option<String>,
+    /// From [`CertificateUser::legacy_name`].
+    pub(in crate::api) legacy_principal: Option<String>,
     pub(in crate::api) sasl: RefCell<SaslState>,
     pub(in crate::api) pause: RefCell<Option<ThrottlePeriod>>,
 }
@@ -51,7 +52,7 @@ pub struct ClientInfo {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DelegatedUser {
     pub principal: String,
-    former_principal: Option<String>,
+    legacy_principal: Option<String>,
     address: IpAddr,
 }
 
@@ -93,7 +94,7 @@ impl ClientInfo {
             is_in_process: false,
             is_delegated: false,
             principal: RefCell::new(mechanisms.is_empty().then_some(principal)),
-            former_principal: user.and_then(|user| user.legacy_name).as_deref().map(principal_of),
+            legacy_principal: user.and_then(|user| user.legacy_name).as_deref().map(principal_of),
             has_certificate,
             mechanisms: mechanisms.clone(),
             session_lifetimes_ms: *session_lifetimes_ms,
@@ -115,7 +116,7 @@ impl ClientInfo {
         Rc::new(Self {
             is_delegated: true,
             principal: RefCell::new(Some(user.principal)),
-            former_principal: user.former_principal,
+            legacy_principal: user.legacy_principal,
             ..Self::remote(user.address, (None, delegated_address(node)), &ListenerSecurity::default(), None)
         })
     }
@@ -125,7 +126,7 @@ impl ClientInfo {
         let principal = self.principal.borrow().clone()?;
         Some(DelegatedUser {
             principal,
-            former_principal: self.former_principal.clone(),
+            legacy_principal: self.legacy_principal.clone(),
             address: self.address,
         })
     }
@@ -145,7 +146,7 @@ impl ClientInfo {
             oauth: self.oauth.clone(),
             plain_users: self.plain_users.clone(),
             principal: self.principal.clone(),
-            former_principal: self.former_principal.clone(),
+            legacy_principal: self.legacy_principal.clone(),
             sasl: RefCell::new(self.sasl.take()),
             pause: RefCell::new(self.pause.take()),
             ..*self

@@ -55,7 +55,7 @@ impl DetachedContext {
         if let Some(session) = self.fetch_session {
             shard.fetch_sessions.borrow_mut().attach(session, shard.io.now());
         }
-        let ctx = ConnectionContext::connected_at(services, Rc::new(self.client), self.connected_at);
+        let ctx = ConnectionContext::with_connected_at(services, Rc::new(self.client), self.connected_at);
         ctx.fetch_session_id.set(self.fetch_session_id);
         ctx.share_sessions.replace(ShareSessions::attach(self.share_sessions, &ctx.services));
         ctx
@@ -65,10 +65,10 @@ impl DetachedContext {
 impl ConnectionContext {
     pub fn new(services: Rc<Services>, client: Rc<ClientInfo>) -> Rc<Self> {
         let now = services.shard.io.now();
-        Self::connected_at(services, client, now)
+        Self::with_connected_at(services, client, now)
     }
 
-    fn connected_at(services: Rc<Services>, client: Rc<ClientInfo>, connected_at: Instant) -> Rc<Self> {
+    fn with_connected_at(services: Rc<Services>, client: Rc<ClientInfo>, connected_at: Instant) -> Rc<Self> {
         let (closing, retries) = (
             Flag::default(),
             RefCell::new(RetryTracker::new(services.replicas.log_manager.retry_budget.clone())),

@@ -28,7 +28,7 @@ impl LeaderWait {
     }
 
     /// For an answer that may be out of date. Returns whether the client should now ask another node.
-    pub fn note_doubt(&self, now: Instant) -> bool {
+    pub fn note_stale_response(&self, now: Instant) -> bool {
         let (first, unused_since) = self.since.get().unwrap_or((now, now));
         let unused_since = if self.was_used.take() { now } else { unused_since };
         self.since.set(Some((first, unused_since)));
@@ -36,8 +36,8 @@ impl LeaderWait {
     }
 
     /// Likewise, for an answer that names no leader.
-    pub fn note_refusal(&self, now: Instant) -> bool {
-        self.note_doubt(now)
+    pub fn note_leaderless_response(&self, now: Instant) -> bool {
+        self.note_stale_response(now)
             || self.since.get().is_some_and(|(first, _)| now - first >= USED_CONNECTION_GRACE)
     }
 }
@@ -53,7 +53,7 @@ mod tests {
             if ms < used_ms {
                 wait.note_produce_or_fetch();
             }
-            wait.note_refusal(start + Duration::from_millis(ms))
+            wait.note_leaderless_response(start + Duration::from_millis(ms))
         })
     }
 

@@ -7,20 +7,20 @@ use super::item_error::{ItemError, invalid_request};
 use crate::api::ConnectionContext;
 use crate::config::{ConfigSource, DescribedSetting, DynamicSettings};
 use crate::protocol::types::ErrorCode;
+use crate::runtime::log_level::SetLogLevel;
 
 const ROOT: &str = "root";
+
+/// `None` if the program that embeds the broker sets the log level.
+fn setter_and_level(ctx: &ConnectionContext) -> Option<(&SetLogLevel, Level)> {
+    ctx.shard.set_log_level.as_ref().zip(LevelFilter::current().into_level())
+}
 
 pub fn describe(ctx: &ConnectionContext) -> Vec<DescribedSetting> {
     let help = "The lowest severity that is logged.";
     let described =
         |level: Level| DescribedSetting::plain(ROOT.into(), level.to_string(), ConfigSource::Logger, help);
-    ctx.shard
-        .set_log_level
-        .as_ref()
-        .and(LevelFilter::current().into_level())
-        .map(described)
-        .into_iter()
-        .collect()
+    Vec::from_iter(setter_and_level(ctx).map(|(_, level)| described(level)))
 }
 
 pub fn configure(
@@ -28,11 +28,7 @@ pub fn configure(
     edit: impl Fn(&mut DynamicSettings),
     validate_only: bool,
 ) -> Result<(), ItemError> {
-    let (set, current) = ctx
-        .shard
-        .set_log_level
-        .as_ref()
-        .zip(LevelFilter::current().into_level())
+    let (set, current) = setter_and_level(ctx)
         .ok_or_else(|| invalid_request("the program that embeds the broker sets the log level"))?;
     let mut levels = DynamicSettings::from([(ROOT.to_owned(), current.to_string())]);
     edit(&mut levels);

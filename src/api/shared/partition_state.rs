@@ -1,7 +1,8 @@
-//! A partition's leader and replicas, as a client is told them.
+//! A topic's name and a partition's leader and replicas, as a client is told them.
 
-use kafka_protocol::messages::BrokerId;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::protocol::StrBytes;
 
 use super::advertised_leaders::AdvertisedLeaders;
 use crate::api::ConnectionContext;
@@ -46,4 +47,8 @@ pub fn is_live(image: &Image, node: NodeId) -> bool {
 
 pub fn broker_ids<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<BrokerId> {
     nodes.into_iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub fn wire_topic_name(name: &str) -> TopicName {
+    StrBytes::from_string(name.to_owned()).into()
 }

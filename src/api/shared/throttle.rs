@@ -17,8 +17,8 @@ impl ConnectionContext {
         let (router, principal) = (self.shard.router.borrow(), self.client.principal.borrow());
         let quotas = Some(&router.image().policy().quotas)
             .filter(|all| !all.is_empty() && !self.client.is_in_process)?;
-        let former = self.client.former_principal.as_deref().and_then(|it| it.strip_prefix("User:"));
-        let user = former
+        let legacy = self.client.legacy_principal.as_deref().and_then(|it| it.strip_prefix("User:"));
+        let user = legacy
             .filter(|it| quota::has_user_quota(quotas, it))
             .or(principal.as_deref()?.strip_prefix("User:"))?;
         quota::quota_for(quotas, user, head.client_id.as_deref().unwrap_or_default(), quota_type)

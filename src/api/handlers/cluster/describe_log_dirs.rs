@@ -6,8 +6,8 @@ use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use kafka_protocol::messages::{ApiKey, DescribeLogDirsRequest, DescribeLogDirsResponse};
-use kafka_protocol::protocol::StrBytes;
 
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::api::{AclResource, ConnectionContext};
 use crate::runtime::io::host;
 use crate::shard::ShardGone;
@@ -39,9 +39,7 @@ pub async fn handle(
     }
     let topics = by_topic.into_iter().map(|(name, mut partitions)| {
         partitions.sort_by_key(|partition| partition.partition_index);
-        DescribeLogDirsTopic::default()
-            .with_name(StrBytes::from(name.to_string()).into())
-            .with_partitions(partitions)
+        DescribeLogDirsTopic::default().with_name(wire_topic_name(name)).with_partitions(partitions)
     });
     let dir = shard.config.data_dir.clone();
     let space = shard.io.compute_report(move || host::disk_space(&dir)).await;

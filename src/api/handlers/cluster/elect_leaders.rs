@@ -3,10 +3,10 @@
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ApiKey, ElectLeadersRequest, ElectLeadersResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::controller_requests::{find_partition, submit_each};
 use crate::api::shared::item_error::code_and_message;
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::Image;
@@ -61,7 +61,7 @@ pub async fn handle(
 fn every_partition(image: &Image) -> Vec<TopicPartitions> {
     let topics = image.topics().map(|topic| {
         TopicPartitions::default()
-            .with_topic(StrBytes::from(topic.name.to_string()).into())
+            .with_topic(wire_topic_name(&topic.name))
             .with_partitions((0..).take(topic.partitions.len()).collect())
     });
     topics.collect()

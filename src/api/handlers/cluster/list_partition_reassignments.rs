@@ -8,9 +8,8 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
 use kafka_protocol::messages::{
     ApiKey, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
-use kafka_protocol::protocol::StrBytes;
 
-use crate::api::shared::partition_state::broker_ids;
+use crate::api::shared::partition_state::{broker_ids, wire_topic_name};
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::NodeId;
@@ -29,15 +28,15 @@ pub async fn handle(
     let image = ctx.shard.router.borrow().image().clone();
     let (mut topics, mut pacer) = (Vec::new(), ctx.shard.io.pacer());
     for topic in image.topics() {
-        let name = topic.name.to_string();
-        let is_wanted =
-            |index| request.topics.is_none() || named.get(&*name).is_some_and(|all| all.contains(&index));
+        let is_wanted = |index| {
+            request.topics.is_none() || named.get(&*topic.name).is_some_and(|all| all.contains(&index))
+        };
         let wanted = (0..).zip(&topic.partitions).filter(|(index, _)| is_wanted(*index));
         let moving: Vec<_> = wanted.filter_map(|(index, state)| describe(index, state)).collect();
         if !moving.is_empty() {
             topics.push(
                 OngoingTopicReassignment::default()
-                    .with_name(StrBytes::from(name).into())
+                    .with_name(wire_topic_name(&topic.name))
                     .with_partitions(moving),
             );
         }

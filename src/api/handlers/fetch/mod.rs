@@ -20,6 +20,7 @@ use kafka_protocol::messages::{ApiKey, FetchRequest};
 use partition_read::{PartitionRead, PartitionRecords, PartitionWatch};
 use rack::ConsumerRack;
 
+use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::{ConnectionContext, EncodedResponse, FatalRequestError, HandlerResponse};
 use crate::config::FetchMode;
 use crate::protocol::types::{ErrorCode, Offset, ShardId};
@@ -165,11 +166,7 @@ impl FetchOperation {
             .filter_map(|(response, must_report)| must_report.then_some(response));
         let mut topics = by_topic(reported, shard.config.fetch_mode);
         for code in topics.iter_mut().flat_map(|topic| &mut topic.partitions).flat_map(|it| &mut it.error) {
-            *code = crate::api::shared::legacy_error_codes::code_for_version(
-                ApiKey::Fetch,
-                self.head.version,
-                *code,
-            );
+            *code = code_for_version(ApiKey::Fetch, self.head.version, *code);
         }
         let response =
             FetchResponseData { error: None, session_id: self.session_id, throttle_time_ms, topics };

@@ -9,14 +9,14 @@ use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
 use kafka_protocol::messages::{ApiKey, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use super::submit;
 use crate::api::shared::item_error::ItemError;
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::Image;
 use crate::coordinator::group::{ConsumerDetails, ConsumerGroupDetails, Partitions, group_by_topic_id};
-use crate::protocol::types::{ErrorCode, TopicName};
+use crate::protocol::types::ErrorCode;
 
 const API: ApiKey = ApiKey::ConsumerGroupDescribe;
 const CLASSIC_MEMBER: i8 = 0;
@@ -75,10 +75,10 @@ fn describe_member(
     ConsumerDetails { id, profile, epoch, assigned, target }: ConsumerDetails,
     image: &Image,
 ) -> Member {
-    let wire_name = |name: &TopicName| StrBytes::from_string(name.to_string()).into();
     let assignment = |partitions: &Partitions| {
         let topics = group_by_topic_id(partitions).into_iter().filter_map(|(id, indexes)| {
-            let topic = TopicPartitions::default().with_topic_name(wire_name(&image.topic_by_id(id)?.name));
+            let topic =
+                TopicPartitions::default().with_topic_name(wire_topic_name(&image.topic_by_id(id)?.name));
             Some(topic.with_topic_id(id.0).with_partitions(indexes))
         });
         Assignment::default().with_topic_partitions(topics.collect())
@@ -90,7 +90,7 @@ fn describe_member(
         .with_member_epoch(epoch)
         .with_client_id(profile.client_id.into())
         .with_client_host(profile.client_host.into())
-        .with_subscribed_topic_names(profile.topics.iter().map(wire_name).collect())
+        .with_subscribed_topic_names(profile.topics.iter().map(|name| wire_topic_name(name)).collect())
         .with_subscribed_topic_regex(Some(profile.pattern.unwrap_or_default().into()))
         .with_assignment(assignment(&assigned))
         .with_target_assignment(assignment(&target))

@@ -7,7 +7,7 @@ use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, To
 use kafka_protocol::messages::{ApiKey, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{client_label, submit};
+use super::{client_host, client_label, submit};
 use crate::api::shared::item_error::{ItemError, invalid_request};
 use crate::api::{AclResource, ConnectionContext};
 use crate::config::Assignor;
@@ -131,7 +131,7 @@ async fn read(
         instance_id: text(&request.instance_id),
         rack_id: text(&request.rack_id),
         client_id: client_label(head.client_id.as_deref().unwrap_or_default()),
-        client_host: format!("/{}", ctx.client.address),
+        client_host: client_host(ctx),
         rebalance_timeout_ms: Some(request.rebalance_timeout_ms).filter(|&ms| ms != UNCHANGED),
         topics: request.subscribed_topic_names.as_ref().map(|_| Default::default()),
         pattern: text(&request.subscribed_topic_regex),

@@ -7,9 +7,10 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{ApiKey, JoinGroupRequest, JoinGroupResponse};
 use uuid::Builder;
 
-use super::{await_rebalance, client_label, member, submit, unless_closing};
+use super::{await_rebalance, client_host, client_label, member, submit, unless_closing};
 use crate::api::ConnectionContext;
 use crate::coordinator::group::{JoinError, JoinRequest, JoinResponse};
+use crate::protocol::types::ErrorCode;
 use crate::protocol::wire::RequestHead;
 use crate::runtime::io::oneshot;
 
@@ -35,7 +36,7 @@ pub async fn handle(
         requires_known_member_id: version >= MEMBER_ID_REQUIRED_SINCE,
         can_skip_assignment: version >= SKIP_ASSIGNMENT_SINCE,
         client_id,
-        client_host: format!("/{}", ctx.client.address),
+        client_host: client_host(ctx),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms: match version {
             REBALANCE_TIMEOUT_SINCE.. => request.rebalance_timeout_ms,
@@ -56,14 +57,12 @@ pub async fn handle(
     });
     let outcome = outcome.await;
     async move {
-        let (code, member_id) = match unless_closing(&ctx, outcome)
-            .await
-            .unwrap_or_else(|code| Err(code.into()))
-        {
-            Ok(joined) => return describe(joined),
-            Err(JoinError::MemberIdRequired(id)) => (crate::protocol::types::ErrorCode::MemberIdRequired, id),
-            Err(JoinError::Refused(code)) => (code, known_id),
-        };
+        let (code, member_id) =
+            match unless_closing(&ctx, outcome).await.unwrap_or_else(|code| Err(code.into())) {
+                Ok(joined) => return describe(joined),
+                Err(JoinError::MemberIdRequired(id)) => (ErrorCode::MemberIdRequired, id),
+                Err(JoinError::Refused(code)) => (code, known_id),
+            };
         JoinGroupResponse::default()
             .with_error_code(code.code())
             .with_member_id(member_id.into())

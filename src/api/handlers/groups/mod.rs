@@ -70,6 +70,11 @@ pub(super) fn client_label(text: &str) -> String {
     text.chars().take(MAX_LABEL_CHARS).collect()
 }
 
+/// In the form that Kafka gives it.
+pub(super) fn client_host(ctx: &ConnectionContext) -> String {
+    format!("/{}", ctx.client.address)
+}
+
 pub fn member(id: &StrBytes, instance: &Option<StrBytes>) -> MemberRef {
     MemberRef { id: id.to_string(), instance_id: instance.as_ref().map(ToString::to_string) }
 }

@@ -1,6 +1,7 @@
 //! OffsetFetch: groups' committed offsets. A coordinator that is still loading returns an error, never "no
 //! offset".
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures::FutureExt;
@@ -11,9 +12,9 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{ApiKey, OffsetFetchRequest, OffsetFetchResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use super::submit;
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::group::{CommittedOffset, GroupCoordinator};
 use crate::protocol::types::error_code_of;
@@ -40,7 +41,7 @@ pub async fn handle(
         wanted.push(OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(named));
     }
     // A duplicate group gets one result, so that a small request cannot cause a huge response.
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     wanted.retain(|group| seen.insert(group.group_id.clone()));
     let (mut outcomes, require_stable, mut pacer) =
         (Vec::new(), request.require_stable, ctx.shard.io.pacer());
@@ -101,7 +102,7 @@ fn look_up(
     let all = || {
         let topics = group_by_topic(groups.partitions_with_offsets(id)).into_iter().map(|(name, indexes)| {
             OffsetFetchRequestTopics::default()
-                .with_name(StrBytes::from_string(name.to_string()).into())
+                .with_name(wire_topic_name(name))
                 .with_partition_indexes(indexes)
         });
         topics.collect()
@@ -116,7 +117,7 @@ fn topic_responses<'a>(
     topics: Vec<OffsetFetchRequestTopics>,
     committed: impl Fn(Option<&TopicName>, i32) -> Result<Option<&'a CommittedOffset>, ErrorCode>,
 ) -> Vec<OffsetFetchResponseTopics> {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let topics = topics.into_iter().map(|topic| {
         let name = TopicName::new(&topic.name).ok();
         let indexes =

@@ -6,14 +6,14 @@ use kafka_protocol::messages::share_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
 };
 use kafka_protocol::messages::{ApiKey, ShareGroupDescribeRequest, ShareGroupDescribeResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use crate::api::handlers::groups::submit;
 use crate::api::shared::item_error::ItemError;
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::Image;
 use crate::coordinator::group::{SHARE_ASSIGNOR, ShareMemberDetails, group_by_topic_id};
-use crate::protocol::types::{ErrorCode, TopicName};
+use crate::protocol::types::ErrorCode;
 
 const API: ApiKey = ApiKey::ShareGroupDescribe;
 
@@ -61,14 +61,13 @@ fn describe_member(
     ShareMemberDetails { id, epoch, record, assignment }: ShareMemberDetails,
     image: &Image,
 ) -> Member {
-    let wire_name = |name: &TopicName| StrBytes::from_string(name.to_string()).into();
     let topics = group_by_topic_id(&assignment).into_iter().filter_map(|(id, indexes)| {
-        let topic = TopicPartitions::default().with_topic_name(wire_name(&image.topic_by_id(id)?.name));
+        let topic = TopicPartitions::default().with_topic_name(wire_topic_name(&image.topic_by_id(id)?.name));
         Some(topic.with_topic_id(id.0).with_partitions(indexes))
     });
     Member::default()
         .with_assignment(Assignment::default().with_topic_partitions(topics.collect()))
-        .with_subscribed_topic_names(record.topics.iter().map(wire_name).collect())
+        .with_subscribed_topic_names(record.topics.iter().map(|name| wire_topic_name(name)).collect())
         .with_member_id(id.into())
         .with_member_epoch(epoch)
         .with_rack_id(record.rack_id.map(Into::into))

@@ -9,15 +9,15 @@ use kafka_protocol::messages::describe_share_group_offsets_response::{
     DescribeShareGroupOffsetsResponseTopic as DescribedTopic,
 };
 use kafka_protocol::messages::{ApiKey, DescribeShareGroupOffsetsResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use super::admit;
 use crate::api::handlers::groups::submit;
 use crate::api::shared::item_error::ItemError;
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::api::{AclResource, ConnectionContext, EncodedResponse, FatalRequestError};
 use crate::coordinator::group::group_by_topic_id;
 use crate::coordinator::share::ShareSummary;
-use crate::protocol::types::{Offset, PartitionKey, TopicId};
+use crate::protocol::types::{Offset, PartitionKey, TopicId, error_code_of};
 use crate::protocol::wire::{self, DescribeShareOffsetsV1, RequestHead, ShareBacklog};
 
 const API: ApiKey = ApiKey::DescribeShareGroupOffsets;
@@ -62,11 +62,7 @@ async fn describe(
                 .topic_by_id(id)
                 .filter(|it| ctx.is_authorized(API, AclResource::Topic(&it.name)))?
                 .name;
-            Some(
-                WantedTopic::default()
-                    .with_topic_name(StrBytes::from_string(name.to_string()).into())
-                    .with_partitions(indexes),
-            )
+            Some(WantedTopic::default().with_topic_name(wire_topic_name(name)).with_partitions(indexes))
         });
         topics.collect()
     };
@@ -82,7 +78,7 @@ async fn describe(
             let (key, mut partition) =
                 (PartitionKey { topic, index }, DescribedPartition::default().with_partition_index(index));
             (partition.start_offset, partition.leader_epoch) = (-1, -1);
-            partition.error_code = authorized.err().map_or(0, |code| code.code());
+            partition.error_code = error_code_of(&authorized);
             if let Some((summary, state)) = positions.get(&key).zip(image.partition(key)) {
                 (partition.start_offset, partition.leader_epoch) = (summary.start, state.leader_epoch.0);
                 backlog(summary, ranges.get(&key)).add_to(&mut partition);

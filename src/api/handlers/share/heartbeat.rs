@@ -8,7 +8,7 @@ use kafka_protocol::messages::{ApiKey, ShareGroupHeartbeatRequest, ShareGroupHea
 use kafka_protocol::protocol::StrBytes;
 
 use super::{admit, check_member_id, invalid_request};
-use crate::api::handlers::groups::{client_label, submit};
+use crate::api::handlers::groups::{client_host, client_label, submit};
 use crate::api::shared::item_error::ItemError;
 use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::group::{
@@ -76,7 +76,7 @@ async fn read(
         epoch: request.member_epoch,
         rack_id: request.rack_id.as_deref().map(client_label),
         client_id: client_label(head.client_id.as_deref().unwrap_or_default()),
-        client_host: format!("/{}", ctx.client.address),
+        client_host: client_host(ctx),
         topics: request.subscribed_topic_names.is_some().then_some(topics),
     })
 }

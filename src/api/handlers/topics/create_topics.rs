@@ -7,7 +7,8 @@ use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, Cr
 use kafka_protocol::messages::{ApiKey, BrokerId, CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
+use crate::api::shared::audit::partitions_and_replicas;
+use crate::api::shared::item_error::{ItemError, code_and_message, duplicates, invalid_request};
 use crate::api::shared::mutation_quota::MutationQuota;
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::controller::{ControllerRequest, ReplicaAssignment};
@@ -71,10 +72,7 @@ pub async fn create(
 ) -> Result<CreatedTopic, ItemError> {
     let name = TopicName::new(&topic.name)?;
     if name.is_internal() {
-        return Err(ItemError::new(
-            ErrorCode::InvalidRequest,
-            "this name is reserved for the broker's own use",
-        ));
+        return Err(invalid_request("this name is reserved for the broker's own use"));
     }
     let (settings, planned) =
         (settings_of(topic)?, placement_of(ctx, topic, ctx.shard.planned_broker_count())?);
@@ -100,13 +98,6 @@ pub async fn create(
     quota.charge(ctx, partitions).await;
     ignored_topic_settings(&settings).iter().for_each(|warning| tracing::warn!("topic {name}: {warning}"));
     Ok(CreatedTopic { id, partitions, replicas, settings })
-}
-
-fn partitions_and_replicas(placement: &ReplicaAssignment) -> (usize, usize) {
-    match placement {
-        ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
-        ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
-    }
 }
 
 /// Waits for enough brokers. Just after a cluster starts, a voter that should get a replica may still be
@@ -151,7 +142,7 @@ fn placement_of(
     }
     if (count, replicas) != (USE_DEFAULT.into(), USE_DEFAULT) {
         let message = "with an assignment, the partition count and the replication factor must be -1";
-        return Err(ItemError::new(ErrorCode::InvalidRequest, message));
+        return Err(invalid_request(message));
     }
     let mut assignments: Vec<_> = topic.assignments.iter().collect();
     assignments.sort_by_key(|assignment| assignment.partition_index);

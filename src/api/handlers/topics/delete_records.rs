@@ -14,7 +14,7 @@ use kafka_protocol::messages::{ApiKey, DeleteRecordsRequest, DeleteRecordsRespon
 use crate::api::ConnectionContext;
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::scatter_gather::{ResponseSlot, ScatterGather};
-use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey};
+use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset, PartitionKey, error_code_of};
 use crate::replication::partition::{Partition, PartitionError};
 use crate::runtime::io::Instant;
 use crate::shard::{ReplicaManager, ShardGone, TopicRef};
@@ -52,7 +52,7 @@ pub async fn handle(
             });
             let result =
                 DeleteRecordsPartitionResult::default().with_partition_index(index).with_low_watermark(-1);
-            partitions.push(result.with_error_code(routed.err().map_or(0, |code| code.code())));
+            partitions.push(result.with_error_code(error_code_of(&routed)));
         }
         topics.push(DeleteRecordsTopicResult::default().with_name(name.clone()).with_partitions(partitions));
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest, DeleteTopicsResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use crate::api::ConnectionContext;
-use crate::api::shared::item_error::{ItemError, code_and_message, duplicates};
+use crate::api::shared::item_error::{ItemError, code_and_message, duplicates, invalid_request};
 use crate::api::shared::legacy_error_codes::code_for_version;
 use crate::api::shared::mutation_quota::MutationQuota;
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::Topic;
 use crate::protocol::types::{ErrorCode, TopicId};
@@ -37,7 +37,7 @@ pub async fn handle(
         };
         let (code, message) = code_and_message(&deleted);
         let (name, id) = match deleted {
-            Ok(deleted) => (Some(StrBytes::from_string(deleted.name.to_string()).into()), deleted.id.0),
+            Ok(deleted) => (Some(wire_topic_name(&deleted.name)), deleted.id.0),
             Err(_) => (topic.name.clone(), topic.topic_id),
         };
         let response = DeletableTopicResult::default().with_name(name).with_topic_id(id);
@@ -60,12 +60,12 @@ async fn delete(
     let named = match (&topic.name, topic.topic_id.is_nil()) {
         (Some(name), true) => TopicRef::Name(name.0.clone()),
         (None, false) => TopicRef::Id(TopicId(topic.topic_id)),
-        _ => return Err(ItemError::new(ErrorCode::InvalidRequest, "give either a topic's name or its id")),
+        _ => return Err(invalid_request("give either a topic's name or its id")),
     };
     let topic = ctx.authorized_route(ApiKey::DeleteTopics, &named)?.topic.clone();
     if ctx.holds_schemas(&topic) {
         let message = "the schema registry would give its ids out again; restart without --registry-listen to delete its topic";
-        return Err(ItemError::new(ErrorCode::InvalidRequest, message));
+        return Err(invalid_request(message));
     }
     quota.check(ctx).await?;
     ctx.submit_to_controller(ControllerRequest::DeleteTopic { id: topic.id }).await?;

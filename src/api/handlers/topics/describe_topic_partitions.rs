@@ -8,10 +8,9 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponseTopic as DescribedTopic,
 };
 use kafka_protocol::messages::{ApiKey, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
-use kafka_protocol::protocol::StrBytes;
 
 use crate::api::shared::advertised_leaders::AdvertisedLeaders;
-use crate::api::shared::partition_state::{broker_ids, describe_partition};
+use crate::api::shared::partition_state::{broker_ids, describe_partition, wire_topic_name};
 use crate::api::{AclResource, ConnectionContext};
 use crate::cluster::metadata::Topic;
 use crate::protocol::types::{ErrorCode, TopicName};
@@ -57,7 +56,8 @@ pub async fn handle(
         response.topics.extend((room > 0).then(|| describe(ctx, topic, start..end, &leaders)));
         room -= end - start;
         if end < topic.partitions.len() {
-            let cursor = Cursor::default().with_topic_name(wire_name(name)).with_partition_index(end as i32);
+            let cursor =
+                Cursor::default().with_topic_name(wire_topic_name(name)).with_partition_index(end as i32);
             return response.with_next_cursor(Some(cursor));
         }
     }
@@ -84,7 +84,7 @@ fn describe(
             .with_last_known_elr(Some(broker_ids(&state.last_known)))
     });
     DescribedTopic::default()
-        .with_name(Some(wire_name(&topic.name)))
+        .with_name(Some(wire_topic_name(&topic.name)))
         .with_topic_id(topic.id.0)
         .with_is_internal(topic.name.is_internal())
         .with_partitions(partitions.collect())
@@ -92,9 +92,5 @@ fn describe(
 }
 
 fn refused(name: &str, code: ErrorCode) -> DescribedTopic {
-    DescribedTopic::default().with_name(Some(wire_name(name))).with_error_code(code.code())
-}
-
-fn wire_name(name: &str) -> kafka_protocol::messages::TopicName {
-    StrBytes::from_string(name.to_owned()).into()
+    DescribedTopic::default().with_name(Some(wire_topic_name(name))).with_error_code(code.code())
 }

@@ -7,8 +7,8 @@ use futures::FutureExt;
 use futures::future::join_all;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{ApiKey, DescribeTransactionsRequest, DescribeTransactionsResponse};
-use kafka_protocol::protocol::StrBytes;
 
+use crate::api::shared::partition_state::wire_topic_name;
 use crate::api::{AclResource, ConnectionContext};
 use crate::coordinator::CoordinatorContext;
 use crate::coordinator::transaction::{TransactionCoordinator, TransactionMetadata};
@@ -46,9 +46,7 @@ pub async fn handle(
 
 fn describe(transaction: &TransactionMetadata) -> TransactionState {
     let topics = group_by_topic(&transaction.partitions).into_iter().map(|(name, partitions)| {
-        TopicData::default()
-            .with_topic(StrBytes::from_string(name.to_string()).into())
-            .with_partitions(partitions)
+        TopicData::default().with_topic(wire_topic_name(name)).with_partitions(partitions)
     });
     TransactionState::default()
         .with_transaction_state(transaction.status.name().into())

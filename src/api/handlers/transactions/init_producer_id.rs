@@ -16,7 +16,7 @@ pub async fn handle(
     let is_invalid = expected.is_some() == (request.producer_epoch == -1)
         || request.transactional_id.as_ref().is_some_and(|id| id.is_empty());
     let (replicas, timeout_ms) = (ctx.services.replicas.clone(), request.transaction_timeout_ms);
-    let is_dismissed = ctx.should_disconnect.clone();
+    let should_disconnect = ctx.should_disconnect.clone();
     let authorized =
         if request.transactional_id.is_none() { ctx.authorize_idempotent_write() } else { Ok(()) };
     let outcome = match request.transactional_id {
@@ -34,7 +34,7 @@ pub async fn handle(
                 .control
                 .new_producer_id()
                 .await
-                .inspect_err(|_| is_dismissed.set(replicas.lacks_lease()));
+                .inspect_err(|_| should_disconnect.set(replicas.lacks_lease()));
             // Clients retry this code, and give up on most others.
             let id = id.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
             Ok(Some(ProducerIdAndEpoch { id, epoch: 0 }))
