@@ -177,7 +177,9 @@ impl GroupCoordinator {
         group.counted_bytes = if is_unused {
             0
         } else {
-            group_overhead_bytes(id) + group.members_bytes + group.offsets.size_bytes()
+            group_overhead_bytes(id)
+                + group.members_bytes
+                + offsets::charged_bytes(id, group.offsets.size_bytes())
         };
         self.size_bytes += group.counted_bytes;
         if is_unused {

@@ -42,7 +42,7 @@ impl GroupCoordinator {
             let held = self.by_id.get(id).map_or(&none, |group| &group.offsets);
             let growth =
                 offsets.iter().map(|(partition, new)| held.growth_by(partition, new, is_transactional));
-            self.check_capacity(id, growth.sum())?;
+            self.check_capacity(id, super::offsets::charged_bytes(id, growth.sum()))?;
         }
         match transaction {
             Some(producer) => step.outbox.push_in_transaction(step.wall_ms, producer, &entries),

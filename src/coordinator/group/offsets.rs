@@ -61,6 +61,12 @@ fn entry_bytes((topic, _): &TopicPartition, committed: Option<&CommittedOffset>)
     OVERHEAD_BYTES + topic.len() + committed.map_or(0, |it| it.metadata.len())
 }
 
+/// What offsets of this size count for in a group. Each one's record repeats the group's id, and they may all be
+/// written at once.
+pub fn charged_bytes(group: &str, size_bytes: usize) -> usize {
+    size_bytes * (1 + group.len() / OVERHEAD_BYTES)
+}
+
 impl GroupOffsets {
     pub fn size_bytes(&self) -> usize {
         self.size_bytes

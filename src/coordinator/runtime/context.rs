@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::select;
 
 use crate::coordinator::state_machine::{RecordFormatError, RecordOutbox, StateMachine, Step, topic_id_of};
-use crate::protocol::record::{self, BatchError, Inflater, TransactionMarker};
+use crate::protocol::record::{self, BatchError, Inflater, TransactionMarker, VerifiedBatch};
 use crate::protocol::types::{ErrorCode, LeaderEpoch, Offset};
 use crate::replication::partition::{Partition, PartitionError, RequiredAcks};
 use crate::replication::transaction_verification::CoordinatorPosition;
@@ -39,6 +39,9 @@ pub struct CoordinatorContext<M> {
     commit_timeout: Duration,
     state_machine: RefCell<M>,
     outbox: RefCell<RecordOutbox>,
+    /// The log has taken every record of the outbox before this offset. After a refusal, later records take the
+    /// refused ones' offsets, so the high watermark alone proves nothing.
+    stored_end: Cell<Offset>,
     resigned: Cell<bool>,
     /// Clients' writes are refused until this time.
     pub(super) refuses_writes_until: Cell<Option<Instant>>,
@@ -97,6 +100,7 @@ impl<M: StateMachine> CoordinatorContext<M> {
             commit_timeout,
             state_machine,
             outbox,
+            stored_end: Cell::new(end),
             refuses_writes_until,
             resigned,
             next_wakeup,
@@ -184,8 +188,12 @@ impl<M: StateMachine> CoordinatorContext<M> {
     pub fn check_writable(&self) -> Result<(), ErrorCode> {
         let is_writable = self.refuses_writes_until.get().is_none_or(|until| until <= self.io().now())
             && self.partition.has_min_isr()
-            && self.outbox.borrow().size_bytes() < MAX_OUTBOX_BYTES;
+            && self.has_room();
         is_writable.then_some(()).ok_or(ErrorCode::CoordinatorNotAvailable)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.outbox.borrow().size_bytes() < MAX_OUTBOX_BYTES
     }
 
     /// The offset after the last record that the state machine has replayed or produced.
@@ -210,7 +218,7 @@ impl<M: StateMachine> CoordinatorContext<M> {
         {
             return Ok(());
         }
-        let is_committed = || self.partition.high_watermark() >= end;
+        let is_committed = || self.partition.high_watermark().min(self.stored_end.get()) >= end;
         let is_known = || is_committed() || self.has_resigned() || !self.partition.has_min_isr();
         if !is_known() {
             self.io().timeout(self.commit_timeout, self.partition.changed.until(is_known)).await;
@@ -229,16 +237,20 @@ impl<M: StateMachine> CoordinatorContext<M> {
     async fn write_outbox(&self) -> Option<()> {
         loop {
             self.while_active(self.has_records.until(|| self.outbox.borrow().size_bytes() > 0)).await.ok()?;
-            let append = |batch| {
-                let (responder, stored) = oneshot::channel();
+            let append = |batch: VerifiedBatch| {
+                let ((responder, stored), count) = (oneshot::channel(), batch.header().record_count);
                 self.partition.append(batch, RequiredAcks::Leader, responder);
-                stored
+                (stored, i64::from(count))
             };
-            let (batches, mut is_stored) = (self.outbox.borrow_mut().take(), true);
-            for stored in batches.into_iter().map(append).collect::<Vec<_>>() {
-                is_stored &= matches!(stored.await, Ok(Ok(_)));
+            let batches = self.outbox.borrow_mut().take();
+            for (stored, count) in batches.into_iter().map(append).collect::<Vec<_>>() {
+                match stored.await {
+                    Ok(Ok(_)) if !self.resigned.get() => self.stored_end.update(|end| Offset(end.0 + count)),
+                    _ => self.resigned.set(true),
+                }
+                self.partition.changed.raise();
             }
-            is_stored.then_some(())?;
+            (!self.resigned.get()).then_some(())?;
         }
     }
 

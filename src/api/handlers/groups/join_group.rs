@@ -52,7 +52,11 @@ pub async fn handle(
     let (ctx, known_id) = (ctx.clone(), join.member.id.clone());
     let outcome = submit(&ctx, ApiKey::JoinGroup, &request.group_id, move |coordinator, id| {
         let (waiter, receiver) = oneshot::channel();
-        coordinator.step(|groups, step| groups.join(&id, join, waiter, step));
+        // A rebalance ends in a record of the whole group, and only joins can keep causing rebalances.
+        match coordinator.has_room() {
+            true => coordinator.step(|groups, step| groups.join(&id, join, waiter, step)),
+            false => drop(waiter.send(Err(ErrorCode::CoordinatorNotAvailable.into()))),
+        }
         await_rebalance(coordinator, receiver)
     });
     let outcome = outcome.await;

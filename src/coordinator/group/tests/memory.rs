@@ -55,3 +55,11 @@ fn a_log_beyond_the_memory_limit_is_loaded_and_requests_that_add_nothing_succeed
     assert_eq!(rig.commit(GROUP, commit), Ok(()));
     assert_eq!(refusal(rig.join(new_member("c"))), PolicyViolation);
 }
+
+#[test]
+fn the_offsets_of_a_group_with_a_long_id_count_for_what_their_deletion_writes() {
+    let (mut rig, id) = (Rig::with(|config| config.max_bytes = MAX_BYTES), "g".repeat(4000));
+    let taken =
+        (0..100).take_while(|at| rig.commit(&id, rig.offset_of(&format!("t{at}"), 1)).is_ok()).count();
+    assert!((MAX_BYTES / 2..=MAX_BYTES).contains(&(taken * id.len())), "{taken}");
+}

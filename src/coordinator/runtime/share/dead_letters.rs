@@ -84,6 +84,9 @@ impl ShareLeader {
         let refusal = match &route.config {
             config if !config.accepts_dead_letters => Some(format!("lacks {ACCEPTS_DEAD_LETTERS}=true")),
             config if config.compact => Some("is compacted, which would delete some of them".to_owned()),
+            config if config.schema_validation.iter().any(Option::is_some) => {
+                Some("checks schemas, which they need not have".to_owned())
+            }
             _ if route.topic.id == self.key.topic => Some("is the one that they come from".to_owned()),
             config => config.kind.check_client_write().err().map(|cause| format!("refuses them: {cause}")),
         };
