@@ -1,19 +1,17 @@
 //! The leader's side of replication: advancing the high watermark, completing `acks=all` writes, and serving
-//! fetches from followers and consumers.
+//! consumers. `replica_fetch` serves the followers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::follower::{ReplicaFetchKind, ReplicaFetchRequest, ReplicaFetchResponse};
+use super::follower::{ReplicaFetchKind, ReplicaFetchRequest};
 use super::responder::{AppendResponder, StoredBatch};
 use super::{Partition, PartitionError, Role};
 use crate::cluster::controller::IsrChange;
 use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::transaction_verification::TransactionVerifier;
-use crate::replication::{self, EpochEnd, FollowerReport, IsrTracker, LogTail};
+use crate::replication::{EpochEnd, IsrTracker};
 use crate::runtime::io::{Instant, mpsc};
 use crate::storage::log::{IsolationLevel, LogError, ReadLimits, Records};
 use crate::storage::producer_state::{FirstBatchTracker, RetryBudget};
@@ -62,6 +60,19 @@ impl LeaderState {
 
     pub fn complete_fetches(&mut self, is_ready: impl Fn(&ReplicaFetchRequest) -> bool) {
         self.parked_fetches.extract_if(.., |_, (request, _)| is_ready(request)).for_each(complete_fetch);
+    }
+
+    /// Forgets the follower's parked fetch, and parks `next` if there is one. The new fetch may be a late one
+    /// from a closed connection, so a fetch parked by another connection is completed and not dropped.
+    pub fn replace_parked_fetch(
+        &mut self,
+        follower: NodeId,
+        next: Option<ReplicaFetchRequest>,
+        ready: &ReadyFetchSender,
+    ) {
+        let displaced = self.parked_fetches.remove_entry(&follower);
+        displaced.into_iter().filter(|(_, (_, link))| !link.same_receiver(ready)).for_each(complete_fetch);
+        self.parked_fetches.extend(next.map(|request| (follower, (request, ready.clone()))));
     }
 
     /// Completes parked fetches, since a follower sends a new fetch after any response.
@@ -233,132 +244,6 @@ impl Partition {
                 leader.fail_writes(|_| true, &PartitionError::NotEnoughReplicasAfterAppend);
             }
         }));
-    }
-
-    /// Records a follower's progress, and passes its fetch to `ready` once there is a response for it.
-    pub fn on_replica_fetch(
-        &self,
-        follower: NodeId,
-        broker_epoch: u64,
-        request: ReplicaFetchRequest,
-        ready: ReadyFetchSender,
-    ) {
-        let purged = self.log().map_or(Offset(0), |log| log.purged_before());
-        drop(self.with_leader(|LeaderState { isr_tracker, .. }| {
-            if isr_tracker.leader_epoch() == request.leader_epoch {
-                isr_tracker.record_empty_log(follower, request.tail.end, purged);
-            }
-        }));
-        let is_waiting = self.reject_fetch(follower, &request).is_none()
-            && self.log().is_ok_and(|log| {
-                let report = FollowerReport {
-                    start: request.log_start,
-                    end: request.tail.end,
-                    broker_epoch,
-                    partition_epoch: request.partition_epoch,
-                };
-                let waits = self.with_leader(|leader| {
-                    match request.kind {
-                        ReplicaFetchKind::RefusingConsumers => leader.refusing_consumers.insert(follower),
-                        _ => leader.refusing_consumers.remove(&follower),
-                    };
-                    if report.end == Offset(0) {
-                        log.keep_tombstones_from(Some(report.end));
-                    }
-                    let waits =
-                        leader.isr_tracker.on_report(follower, report, log.end_offset(), self.io.now())
-                            && report.end >= log.end_offset()
-                            && report.start >= log.start_offset()
-                            && request.kind != ReplicaFetchKind::WithQuota;
-                    // This fetch may be a late one from a closed connection, so a fetch parked by another
-                    // connection is completed and not dropped.
-                    let displaced = leader.parked_fetches.remove_entry(&follower);
-                    displaced
-                        .into_iter()
-                        .filter(|(_, (_, link))| !link.same_receiver(&ready))
-                        .for_each(complete_fetch);
-                    leader.parked_fetches.extend(waits.then(|| (follower, (request, ready.clone()))));
-                    waits
-                });
-                waits.unwrap_or(false)
-            });
-        if !is_waiting {
-            let _ = ready.unbounded_send(request);
-        }
-        self.advance_high_watermark();
-    }
-
-    /// The response that rejects a fetch, if the fetch is for another leader epoch or the follower's log is
-    /// not a prefix of this one.
-    fn reject_fetch(&self, follower: NodeId, request: &ReplicaFetchRequest) -> Option<ReplicaFetchResponse> {
-        let (Ok(epoch), Ok(log)) = (self.with_leader(|leader| leader.isr_tracker.leader_epoch()), self.log())
-        else {
-            return Some(ReplicaFetchResponse::NotLeader);
-        };
-        #[cfg(test)]
-        if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::SkipEpochCheck)
-            && request.tail.end <= log.end_offset()
-        {
-            return None;
-        }
-        if epoch != request.leader_epoch {
-            return Some(ReplicaFetchResponse::NotLeader);
-        }
-        let in_leader = request.tail.epoch.and_then(|epoch| log.end_of_epoch(epoch));
-        let diverging = replication::divergence(request.tail, in_leader, log.local_start_offset());
-        let everything = LogTail { end: Offset(0), epoch: None };
-        diverging
-            .or_else(|| self.has_missed_purge(follower, request).then_some(everything))
-            .map(ReplicaFetchResponse::Diverged)
-    }
-
-    fn has_missed_purge(&self, follower: NodeId, request: &ReplicaFetchRequest) -> bool {
-        #[cfg(test)]
-        if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::KeepStaleReplica) {
-            return false;
-        }
-        let purged = self.log().map_or(Offset(0), |log| log.purged_before());
-        self.with_leader(|leader| leader.isr_tracker.has_missed_purge(follower, request.tail.end, purged))
-            .unwrap_or(false)
-    }
-
-    /// The response to `request`. The batches share the log's buffers.
-    pub async fn replica_fetch_response(
-        &self,
-        follower: NodeId,
-        request: &ReplicaFetchRequest,
-        limits: ReadLimits,
-    ) -> (ReplicaFetchResponse, Vec<Bytes>) {
-        let log = match (self.reject_fetch(follower, request), self.log()) {
-            (None, Ok(log)) => log,
-            (rejection, _) => return (rejection.unwrap_or(ReplicaFetchResponse::NotLeader), Vec::new()),
-        };
-        if request.kind == ReplicaFetchKind::WithoutQuota && request.tail.end < log.end_offset() {
-            return (ReplicaFetchResponse::Throttled, Vec::new());
-        }
-        let (log_start, from) = (log.start_offset(), request.tail.end.max(log.local_start_offset()));
-        if log_start < from && request.tail.end < from {
-            match (Box::pin(log.seed()).await, self.reject_fetch(follower, request)) {
-                // The follower has the seed already, and the first batch begins before the local start.
-                (Ok(seed), None) if seed.start <= request.tail.end => {}
-                (Ok(seed), None) => {
-                    let seed = postcard::to_stdvec(&seed).expect("these are plain data");
-                    return (ReplicaFetchResponse::Seed { size_bytes: seed.len() }, vec![seed.into()]);
-                }
-                (_, rejection) => return (rejection.unwrap_or(ReplicaFetchResponse::NotLeader), Vec::new()),
-            }
-        }
-        match (log.read(from, limits).await, self.reject_fetch(follower, request)) {
-            (Ok(records), None) => (
-                ReplicaFetchResponse::Records {
-                    size_bytes: records.size_bytes,
-                    log_start,
-                    high_watermark: log.high_watermark(),
-                },
-                records.chunks,
-            ),
-            (_, rejection) => (rejection.unwrap_or(ReplicaFetchResponse::NotLeader), Vec::new()),
-        }
     }
 
     /// The leader's periodic work. Returns the ISR expansion or shrink to request from the controller, if

@@ -34,7 +34,7 @@ impl SessionLease {
         }
     }
 
-    /// Call this before asking the controller to move this node's leaderships.
+    /// Call this before reporting a disk fault, upon which the controller elects other leaders at once.
     pub fn give_up(&self, now: Instant) {
         self.end.set(None);
         self.given_up_at.set(Some(now));

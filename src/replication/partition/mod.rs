@@ -10,6 +10,7 @@ mod follower;
 mod follower_reads;
 mod leader;
 mod lease;
+mod replica_fetch;
 mod responder;
 #[cfg(test)]
 mod tests;
@@ -126,6 +127,7 @@ impl Partition {
         append_loop: Rc<AppendLoop>,
         log: Result<Rc<Log>, LogError>,
     ) -> Rc<Self> {
+        // The first call makes the log take its high watermark from its checkpoint.
         log.iter().for_each(|log| log.advance_high_watermark(Offset(0)));
         Rc::new(Self {
             io,
@@ -183,7 +185,7 @@ impl Partition {
     pub async fn become_leader_or_follower(&self, node: NodeId, state: &PartitionState, min_isr: usize) {
         let fetch_kind = |state: &PartitionState| {
             let is_adding = !state.isr.contains(&node)
-                && state.reassignment.as_ref().is_some_and(|moving| !moving.original.contains(&node));
+                && state.reassignment.as_ref().is_some_and(|it| !it.original.contains(&node));
             if is_adding { ReplicaFetchKind::WithoutQuota } else { ReplicaFetchKind::Regular }
         };
         let is_same_epoch = match &mut *self.role.borrow_mut() {

@@ -68,7 +68,7 @@ impl Partition {
         match admitted {
             Ok(()) => self.enqueue(batch, Waiter { acks, responder, may_be_first }),
             Err(error) => {
-                self.note_refusal(header, error.code());
+                self.record_rejection(header, error.code());
                 responder.send(Err(error));
             }
         }
@@ -91,7 +91,7 @@ impl Partition {
             .unwrap_or(false)
     }
 
-    fn note_refusal(&self, batch: &BatchHeader, code: ErrorCode) {
+    fn record_rejection(&self, batch: &BatchHeader, code: ErrorCode) {
         if code.is_retriable() && self.lacks_sequence_of(batch) {
             drop(self.with_leader(|leader| leader.first_batches.record_rejection(batch, self.io.now())));
         }
@@ -266,7 +266,7 @@ impl Partition {
                     drop(self.with_leader(|leader| leader.first_batches.forget(batch.header())))
                 }
                 Ok(_) => {}
-                Err(error) => self.note_refusal(batch.header(), error.code()),
+                Err(error) => self.record_rejection(batch.header(), error.code()),
             }
             match (outcome.map(|appended| StoredBatch { appended, log_start: log.start_offset() }), acks) {
                 // A duplicate waits too, since the original may not have reached the followers yet.
