@@ -35,7 +35,7 @@ pub use request::{
 const PRODUCER_ID_BLOCK: i64 = 1000;
 /// Leadership returns to the preferred replicas only once no broker has come or gone for this long. librdkafka can lose
 /// track of a partition whose leadership goes away and back within a moment.
-const SETTLING_TIME: Duration = Duration::from_secs(3);
+const REBALANCE_DELAY: Duration = Duration::from_secs(3);
 
 pub struct Controller {
     config: Arc<BrokerConfig>,
@@ -55,7 +55,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// For a node that has just won an election. Every broker that is not fenced gets a fresh session.
+    /// For a node that has just won an election. Every registered broker gets a fresh session.
     pub fn new(config: Arc<BrokerConfig>, image: &Image, now: Instant) -> Self {
         Self {
             sessions: BrokerSessions::new(
@@ -183,7 +183,7 @@ impl Controller {
         let interval = Duration::from_millis(self.config.leader_imbalance_check_ms);
         let due = self.config.auto_leader_rebalance
             && now.duration_since(self.balanced_at) >= interval
-            && now.duration_since(self.brokers_changed_at) >= SETTLING_TIME;
+            && now.duration_since(self.brokers_changed_at) >= REBALANCE_DELAY;
         if due {
             self.balanced_at = now;
             draft.elect_preferred_leaders(self.balanced.as_ref());

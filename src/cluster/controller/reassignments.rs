@@ -78,7 +78,7 @@ impl PartitionChange<'_> {
 
     fn cancel_reassignment(&mut self) -> Result<(), ControllerError> {
         match &self.state.reassignment {
-            Some(moving) => self.set_replicas(moving.original.clone(), None),
+            Some(reassignment) => self.set_replicas(reassignment.original.clone(), None),
             None => Err(ControllerError::new(
                 ErrorCode::NoReassignmentInProgress,
                 "the partition has no reassignment in progress",
@@ -89,7 +89,7 @@ impl PartitionChange<'_> {
     fn set_replicas(
         &mut self,
         replicas: Vec<NodeId>,
-        moving: Option<Reassignment>,
+        reassignment: Option<Reassignment>,
     ) -> Result<(), ControllerError> {
         let state = &self.state;
         let best =
@@ -108,7 +108,7 @@ impl PartitionChange<'_> {
         // log end.
         self.raises_leader_epoch |= !removed.is_empty() && self.state.leader.is_some();
         self.state.last_known.retain(|node| replicas.contains(node));
-        (self.state.replicas, self.state.reassignment) = (replicas, moving);
+        (self.state.replicas, self.state.reassignment) = (replicas, reassignment);
         Ok(())
     }
 }

@@ -84,7 +84,7 @@ impl PartitionState {
 
     /// The replicas before any reassignment in progress.
     pub fn original_replicas(&self) -> &[NodeId] {
-        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.original)
+        self.reassignment.as_ref().map_or(&self.replicas, |it| &it.original)
     }
 
     /// Whether `node` can safely start with an empty log: another node leads, or `node` is an adding replica
@@ -96,7 +96,7 @@ impl PartitionState {
 
     /// The replicas after any reassignment in progress.
     pub fn target_replicas(&self) -> &[NodeId] {
-        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.target)
+        self.reassignment.as_ref().map_or(&self.replicas, |it| &it.target)
     }
 
     /// The ISR size below which the high watermark does not advance. Adding replicas do not raise it, since

@@ -46,21 +46,19 @@ impl MetadataLog {
     /// Creates the log if there is none. The storage is `None` until a checkpoint has been written.
     pub async fn open(
         io: &Io,
-        store: &Rc<LogManager>,
+        log_manager: &Rc<LogManager>,
         data_dir: &Path,
     ) -> Result<(Self, Option<RaftStorage>), QuorumError> {
         let dir = data_dir.join(METADATA_DIR);
-        if io.list_dir(data_dir).await?.iter().any(|entry| entry.name == METADATA_DIR) {
-            // The last process may have died between a change to this directory and its sync.
-            io.sync_dir(data_dir).await?;
-        } else {
-            let draft = dir.with_extension("new");
-            io.remove(&draft).await?;
-            log::create_partition_dir(io, &draft, TopicId::default()).await?;
-            io.rename(&draft, &dir).await?;
-            io.sync_dir(data_dir).await?;
+        if !io.list_dir(data_dir).await?.iter().any(|entry| entry.name == METADATA_DIR) {
+            let temporary = dir.with_extension("new");
+            io.remove(&temporary).await?;
+            log::create_partition_dir(io, &temporary, TopicId::default()).await?;
+            io.rename(&temporary, &dir).await?;
         }
-        let log = Log::open(store, dir, log_config()).await?;
+        // Even if it was there: the last process may have died between the rename and this sync.
+        io.sync_dir(data_dir).await?;
+        let log = Log::open(log_manager, dir, log_config()).await?;
         let (mut replay, mut offset, mut sizes) = (MetadataReplay::default(), log.start_offset(), Vec::new());
         while offset < log.end_offset() {
             let read = log.read(offset, ReadLimits::STEP).await?;

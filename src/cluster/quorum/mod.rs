@@ -112,12 +112,12 @@ impl Quorum {
     /// Returns without waiting for a leader, with the image as this node last knew it.
     pub async fn start(
         io: &Io,
-        store: &Rc<LogManager>,
+        log_manager: &Rc<LogManager>,
         security: PeerSecurity,
         peer_address: Option<HostPort>,
     ) -> Result<Rc<Self>, QuorumError> {
         let config = security.config.clone();
-        let (mut metadata_log, stored) = MetadataLog::open(io, store, &config.data_dir).await?;
+        let (mut metadata_log, stored) = MetadataLog::open(io, log_manager, &config.data_dir).await?;
         let node = stored
             .as_ref()
             .map(|storage| node_of(storage.disk))

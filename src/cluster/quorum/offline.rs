@@ -40,8 +40,8 @@ pub async fn read_newest_image(
 
 /// Makes the data directory that of a new cluster of one, in a single write. `image` has `node` as its only voter.
 pub async fn found_cluster(io: &Io, data_dir: &Path, node: NodeId, image: Image) -> Result<(), QuorumError> {
-    let store = LogManager::new(io.clone(), LogManagerLimits { cache_bytes: 16 << 20, open_files: 16 });
-    let (mut metadata_log, _) = MetadataLog::open(io, &store, data_dir).await?;
+    let log_manager = LogManager::new(io.clone(), LogManagerLimits { cache_bytes: 16 << 20, open_files: 16 });
+    let (mut metadata_log, _) = MetadataLog::open(io, &log_manager, data_dir).await?;
     let mut storage = RaftStorage { disk: new_disk_id(io, node), ..RaftStorage::default() };
     storage.start_from(image, [storage.disk].into());
     metadata_log.write_checkpoint(&mut storage).await?;
@@ -64,13 +64,13 @@ impl OfflineQuorum {
     /// `cluster_id` and `node` are used only if the directory is new.
     pub async fn open(
         io: &Io,
-        store: &Rc<LogManager>,
+        log_manager: &Rc<LogManager>,
         data_dir: &Path,
         cluster_id: &str,
         node: NodeId,
     ) -> Result<Self, QuorumError> {
         super::check_versions(io, data_dir).await?;
-        let (mut metadata_log, stored) = MetadataLog::open(io, store, data_dir).await?;
+        let (mut metadata_log, stored) = MetadataLog::open(io, log_manager, data_dir).await?;
         let storage = match stored {
             Some(storage) => storage,
             None => {

@@ -90,13 +90,9 @@ impl ControlPlane {
         }
         let _admin_lock =
             if request.is_administrative() { Some(self.admin_lock.acquire(1).await) } else { None };
-        let creates = matches!(
-            request,
-            ControllerRequest::CreateTopic { .. } | ControllerRequest::CreatePartitions { .. }
-        );
         // Probe before taking the lock, so that fencing does not wait for a disk that is busy with
         // directories.
-        let lacks_space = creates && !self.has_space_for_directories().await;
+        let lacks_space = creates_partitions(&request) && !self.has_space_for_directories().await;
         let (control, lock) = (self.clone(), self.decision_lock.acquire(1).await);
         let (sender, receiver) = oneshot::channel();
         // This runs in its own task, since the lock must be held until the proposal ends even if the caller
@@ -109,12 +105,8 @@ impl ControlPlane {
     }
 
     async fn decide(&self, request: ControllerRequest, lacks_space: bool) -> ControllerRpcResponse {
-        let creates = matches!(
-            request,
-            ControllerRequest::CreateTopic { .. } | ControllerRequest::CreatePartitions { .. }
-        );
         // Only creation is refused. Requests that may free disk space can use the metadata log's reserve.
-        let lacks_space = lacks_space || creates && !self.quorum.has_disk_space().await;
+        let lacks_space = lacks_space || creates_partitions(&request) && !self.quorum.has_disk_space().await;
         let (commands, reply) =
             match self.with_controller(|controller, image, now| controller.handle(image, request, now)) {
                 None => return ControllerRpcResponse::NotController,
@@ -216,4 +208,8 @@ impl ControlPlane {
     fn decided(&self, result: Result<ControllerResponse, ControllerError>) -> ControllerRpcResponse {
         ControllerRpcResponse::Decided { result, version: self.quorum.image().version() }
     }
+}
+
+fn creates_partitions(request: &ControllerRequest) -> bool {
+    matches!(request, ControllerRequest::CreateTopic { .. } | ControllerRequest::CreatePartitions { .. })
 }

@@ -20,7 +20,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// process counts as only one.
 const HUNG_AFTER_PERIODS: u32 = 5;
 /// The time between attempts to transfer Raft leadership. The controller decides nothing during an attempt.
-const HAND_OVER_EVERY: Duration = Duration::from_secs(3);
+const TRANSFER_LEADERSHIP_EVERY: Duration = Duration::from_secs(3);
 /// The free space that a full disk needs to count as healthy again. It is twice the largest usual append, so
 /// that the node's next write does not fill the disk again.
 const MIN_FREE_BYTES: usize = 4 << 20;
@@ -79,7 +79,7 @@ impl ControlPlane {
 
     /// A controller with a full disk cannot create topics, so it transfers Raft leadership to a healthy
     /// voter.
-    pub(super) async fn hand_over_while_degraded(self: Rc<Self>) {
+    pub(super) async fn transfer_leadership_while_degraded(self: Rc<Self>) {
         let is_due = || {
             let image = self.quorum.image();
             let state_of = |node| image.broker(node).map(|broker| broker.state);
@@ -90,7 +90,7 @@ impl ControlPlane {
         loop {
             self.quorum.changed.until(is_due).await;
             self.quorum.transfer_leadership().await;
-            self.io.sleep(HAND_OVER_EVERY).await;
+            self.io.sleep(TRANSFER_LEADERSHIP_EVERY).await;
         }
     }
 

@@ -137,7 +137,7 @@ impl ControlPlane {
             let QuorumError::Superseded(successor) = &error else {
                 return (self.shard.fail)(format!("{error}. Fix the disk and start again"));
             };
-            if let Err(error) = self.mark_superseded(successor).await {
+            if let Err(error) = self.write_marker(SUPERSEDED_FILE, successor.clone().into()).await {
                 tracing::warn!("{error}");
             }
             (self.shard.fail)(error.to_string());

@@ -103,7 +103,7 @@ impl ControlPlane {
         self.directories_version.set(image.version());
         if self.advertised.peer.is_some() || self.config.admin_listener.is_some() {
             self.spawn("disk watch", self.clone().watch_disk());
-            self.spawn("hand-over", self.clone().hand_over_while_degraded());
+            self.spawn("hand-over", self.clone().transfer_leadership_while_degraded());
         }
         self.io.spawn("publishing", self.clone().publish_images_forever());
         self.io.spawn("partition directories", self.clone().update_directories_forever());
@@ -123,7 +123,7 @@ impl ControlPlane {
         // After an earlier crash, the marker must stay absent until a registration has told the controller of
         // that crash.
         if (self.stopped_cleanly || self.registered.is_set())
-            && let Err(error) = self.mark_clean_shutdown().await
+            && let Err(error) = self.write_marker(CLEAN_SHUTDOWN_FILE, Bytes::new()).await
         {
             tracing::warn!(
                 "cannot record the clean shutdown, so the next start will be treated as a crash recovery: {error}"
@@ -132,13 +132,9 @@ impl ControlPlane {
         Ok(())
     }
 
-    pub(super) async fn mark_superseded(&self, successor: &str) -> Result<(), FileError> {
-        self.io.write_file(&self.config.data_dir.join(SUPERSEDED_FILE), successor.to_owned().into()).await?;
-        self.io.sync_dir(&self.config.data_dir).await
-    }
-
-    async fn mark_clean_shutdown(&self) -> Result<(), FileError> {
-        self.io.write_file(&self.config.data_dir.join(CLEAN_SHUTDOWN_FILE), Bytes::new()).await?;
+    /// Durably creates a file in the data directory, for the next start to find.
+    pub(super) async fn write_marker(&self, name: &str, contents: Bytes) -> Result<(), FileError> {
+        self.io.write_file(&self.config.data_dir.join(name), contents).await?;
         self.io.sync_dir(&self.config.data_dir).await
     }
 }

@@ -144,8 +144,8 @@ impl FetchSessions {
 
     fn unused_id(&self, random: u32) -> i32 {
         let choices = i32::MAX as usize / self.shard_count - 1;
-        let ids = (random as usize..)
+        let mut ids = (random as usize..)
             .map(|choice| ((choice % choices + 1) * self.shard_count + self.shard.0) as i32);
-        ids.into_iter().find(|id| !self.sessions.contains_key(id)).expect("there are more ids than slots")
+        ids.find(|id| !self.sessions.contains_key(id)).expect("there are more ids than slots")
     }
 }

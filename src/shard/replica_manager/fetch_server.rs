@@ -64,13 +64,12 @@ impl ReplicaManager {
     }
 
     /// Runs until the connection fails or times out.
-    pub async fn serve_follower(self: &Rc<Self>, link: Link, greeted: FollowerLink) {
-        let (FollowerLink { follower, first, max_links, .. }, (subscriber, due)) =
-            (greeted, mpsc::unbounded());
+    pub async fn serve_follower(self: &Rc<Self>, link: Link, accepted: FollowerLink) {
+        let (FollowerLink { follower, first, max_links, .. }, (ready, due)) = (accepted, mpsc::unbounded());
         link.enable_zero_copy();
         select(
-            pin!(self.receive_fetch_requests(&link, follower, first, &subscriber)),
-            pin!(self.send_fetch_responses(&link, follower, max_links, due, &subscriber)),
+            pin!(self.receive_fetch_requests(&link, follower, first, &ready)),
+            pin!(self.send_fetch_responses(&link, follower, max_links, due, &ready)),
         )
         .await;
     }
@@ -89,23 +88,20 @@ impl ReplicaManager {
         link: &Link,
         follower: NodeId,
         mut batch: FetchRequestBatch,
-        subscriber: &ReadyFetchSender,
+        ready: &ReadyFetchSender,
     ) -> Option<()> {
         let mut pacer = self.shard.io.pacer();
         loop {
             let FetchRequestBatch { broker_epoch, requests } = batch;
             for (owner, requests) in self.by_owner(requests) {
-                let subscriber = subscriber.clone();
+                let ready = ready.clone();
                 let report = move |replicas: &Rc<Self>| {
                     for request in requests {
                         match replicas.partition(request.key) {
-                            Ok(partition) => partition.on_replica_fetch(
-                                follower,
-                                broker_epoch,
-                                request,
-                                subscriber.clone(),
-                            ),
-                            Err(_) => drop(subscriber.unbounded_send(request)),
+                            Ok(partition) => {
+                                partition.on_replica_fetch(follower, broker_epoch, request, ready.clone())
+                            }
+                            Err(_) => drop(ready.unbounded_send(request)),
                         }
                     }
                 };

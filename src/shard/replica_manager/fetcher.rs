@@ -137,8 +137,8 @@ impl ReplicaManager {
     async fn run_direct_link(self: Rc<Self>, leader: NodeId, owner: ShardId, fetcher: Rc<ReplicaFetcher>) {
         let run = async {
             let link = self.connect(leader).await?;
-            let greeting = FetchRequestBatch { broker_epoch: self.broker_epoch.get()?, requests: Vec::new() };
-            link.send(&greeting, vec![postcard::to_stdvec(&owner.0).ok()?.into()]).await.ok()?;
+            let first = FetchRequestBatch { broker_epoch: self.broker_epoch.get()?, requests: Vec::new() };
+            link.send(&first, vec![postcard::to_stdvec(&owner.0).ok()?.into()]).await.ok()?;
             fetcher.is_connected.set(true);
             self.fetch_until_broken(&link, leader, &fetcher).await;
             Some(())

@@ -12,7 +12,7 @@ use crate::shard::NodeIdentity;
 use crate::storage::log::LogError;
 
 pub(super) const HEALTH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// A replica is rebuilt at most this often. A disk that keeps damaging new copies is not worth another.
+/// A replica is rebuilt at most this many times. A disk that keeps damaging new copies is not worth another.
 const MAX_REBUILDS: u32 = 3;
 
 /// The progress of one replica's rebuilds in this process.
@@ -32,7 +32,7 @@ impl ReplicaManager {
     /// A damaged replica first gives up its place in the ISR, and only then is replaced by an empty log that
     /// copies the leader.
     pub(super) async fn rebuild_damaged_replicas(self: Rc<Self>) {
-        let NodeIdentity { node, incarnation } = self.shard.identity();
+        let node = self.shard.identity().node;
         let needs_rebuild = |key: PartitionKey, partition: &Partition| {
             // An open log that ran out of disk space in the middle of a change counts as damaged too.
             partition
@@ -63,15 +63,7 @@ impl ReplicaManager {
             is_leader_candidate(key) || self.rebuilds.borrow().get(&key).is_none_or(|it| !it.is_reported)
         };
         let keys: Vec<_> = damaged.iter().map(|(key, _)| *key).filter(|&key| needs_report(key)).collect();
-        if self.broker_epoch.get().is_none()
-            || !keys.is_empty()
-                && self
-                    .shard
-                    .control
-                    .submit(ControllerRequest::ReportDamagedReplicas { node, incarnation, keys })
-                    .await
-                    .is_err()
-        {
+        if self.broker_epoch.get().is_none() || !self.report_damaged(keys).await {
             return;
         }
         let replace_all = async {
@@ -93,14 +85,7 @@ impl ReplicaManager {
                     (needs_rebuild(key, partition) && is_leader_candidate(key)).then_some(key)
                 };
                 let keys: Vec<_> = self.partitions.borrow().iter().filter_map(must_step_down).collect();
-                if !keys.is_empty() {
-                    drop(
-                        self.shard
-                            .control
-                            .submit(ControllerRequest::ReportDamagedReplicas { node, incarnation, keys })
-                            .await,
-                    );
-                }
+                self.report_damaged(keys).await;
             }
         };
         unless(report_others, replace_all).await;
@@ -108,20 +93,27 @@ impl ReplicaManager {
 
     /// A replica that cannot be opened yet leaves the ISR if it has other members, and keeps its files.
     pub(super) async fn report_unopened_replicas(self: Rc<Self>) {
-        let NodeIdentity { node, incarnation } = self.shard.identity();
+        let node = self.shard.identity().node;
         let must_step_down = |(&key, partition): (&PartitionKey, &Rc<Partition>)| {
             let router = self.shard.router.borrow();
             let isr = &partition.can_retry_open().then(|| router.state(key))??.isr;
             (isr.len() > 1 && isr.contains(&node)).then_some(key)
         };
         let keys: Vec<_> = self.partitions.borrow().iter().filter_map(must_step_down).collect();
-        if !keys.is_empty() && self.broker_epoch.get().is_some() {
-            drop(
-                self.shard
-                    .control
-                    .submit(ControllerRequest::ReportDamagedReplicas { node, incarnation, keys })
-                    .await,
-            );
+        if self.broker_epoch.get().is_some() {
+            self.report_damaged(keys).await;
         }
+    }
+
+    /// Returns false if there was something to report and the controller has not confirmed it.
+    async fn report_damaged(&self, keys: Vec<PartitionKey>) -> bool {
+        let NodeIdentity { node, incarnation } = self.shard.identity();
+        keys.is_empty()
+            || self
+                .shard
+                .control
+                .submit(ControllerRequest::ReportDamagedReplicas { node, incarnation, keys })
+                .await
+                .is_ok()
     }
 }

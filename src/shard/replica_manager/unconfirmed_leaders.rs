@@ -22,9 +22,9 @@ impl ReplicaManager {
             return BTreeSet::new();
         }
         let own = |replicas: Rc<Self>| async move {
-            let unleased =
+            let unconfirmed =
                 |(&key, partition): (_, &Rc<Partition>)| partition.is_possibly_replaced().then_some(key);
-            replicas.partitions.borrow().iter().filter_map(unleased).collect::<Vec<_>>()
+            replicas.partitions.borrow().iter().filter_map(unconfirmed).collect::<Vec<_>>()
         };
         self.ask_all(own).await.unwrap_or_default().into_iter().flatten().collect()
     }
