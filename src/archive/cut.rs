@@ -73,7 +73,10 @@ impl Archiver {
 
     pub(super) async fn take_cut_step(&self, id: u64, step: CutStep) -> Result<Report, String> {
         let covered = match step {
-            CutStep::Settle => self.settle().await,
+            CutStep::AwaitHighWatermarks => {
+                self.await_high_watermarks().await;
+                Vec::new()
+            }
             CutStep::HoldCommits if self.coordinators.hold_commits(id).await => Vec::new(),
             CutStep::HoldCommits => return Err("a transaction's commit does not finish".to_owned()),
             CutStep::CutGroups => {
@@ -126,7 +129,7 @@ impl Archiver {
         logs
     }
 
-    async fn settle(&self) -> Vec<PartitionKey> {
+    async fn await_high_watermarks(&self) {
         let open = self.replicas.open_partitions().into_iter();
         let behind = open.filter(|(_, it, log)| it.has_min_isr() && log.high_watermark() < log.end_offset());
         let behind = Vec::from_iter(behind.map(|(_, partition, log)| (partition, log.end_offset())));
@@ -136,7 +139,6 @@ impl Archiver {
             }
         };
         self.io().timeout(STEP_WAIT, catch_up).await;
-        Vec::new()
     }
 
     /// Cuts the logs of the coordinators, or else all others. Returns those that it could.
@@ -239,8 +241,7 @@ impl Archiver {
                 }
                 if log.config().remote_storage == RemoteStorage::Tiered
                     && draft.remote().history_end() < *stable
-                    && (self.settled_backlog_bytes(draft, *stable).await?
-                        >= self.own_object_bytes(log) as u64
+                    && (self.stable_backlog_bytes(draft, *stable).await? >= self.own_object_bytes(log) as u64
                         || self.is_wanted_for_eviction(draft)
                         || self.has_old_shared_piece(&draft.remote()))
                 {

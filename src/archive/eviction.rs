@@ -17,7 +17,7 @@ const MIN_SEALED_BYTES: u64 = if cfg!(test) { 2000 } else { 1 << 20 };
 
 impl Archiver {
     /// Each shard calls this about once a second. A log that fails reports that itself.
-    pub(super) async fn tend_logs(self: Rc<Self>) {
+    pub(super) async fn enforce_local_retention(self: Rc<Self>) {
         let (mut targets, mut pacer) = (BTreeMap::new(), self.io().pacer());
         for (key, _, log) in self.replicas.open_partitions() {
             pacer.pace().await;

@@ -56,7 +56,7 @@ pub enum BucketState {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum CutStep {
     /// Lets the high watermarks reach what was acknowledged with `acks=1`.
-    Settle,
+    AwaitHighWatermarks,
     HoldCommits,
     /// Groups come before the records, so that no position is past its partition's end.
     CutGroups,

@@ -109,7 +109,7 @@ impl Archiver {
         let start = async |this: Rc<Self>| {
             let (drafting, evicting, uploading) = (this.clone(), this.clone(), this.clone());
             this.shard.repeat("drafts", TICK, TICK, move || drafting.clone().review_drafts());
-            this.shard.repeat("eviction", TICK, TICK, move || evicting.clone().tend_logs());
+            this.shard.repeat("eviction", TICK, TICK, move || evicting.clone().enforce_local_retention());
             this.io().spawn("uploader", async move {
                 unless(uploading.shard.stopping.wait(), uploading.upload_forever()).await;
             });

@@ -92,27 +92,27 @@ impl Archiver {
             }
             ArchiveRpc::Command { term, command } => {
                 self.node.term.set(term);
-                let obeyed = self.io().timeout(RESPONSE_TIMEOUT, Box::pin(self.obey(command))).await?;
-                obeyed.ok()?.map(ArchiveRpcResponse::Report)
+                let report = self.io().timeout(RESPONSE_TIMEOUT, Box::pin(self.run_command(command))).await?;
+                report.ok()?.map(ArchiveRpcResponse::Report)
             }
         };
         Some(outcome.unwrap_or_else(ArchiveRpcResponse::Failed))
     }
 
-    async fn obey(self: &Rc<Self>, command: Command) -> Result<Result<Report, String>, ShardGone> {
+    async fn run_command(self: &Rc<Self>, command: Command) -> Result<Result<Report, String>, ShardGone> {
         let mut own = Report::default();
         if let Command::Sync(BucketState::Owned(id) | BucketState::ReadOnly(id)) = command {
             self.load_manifest(id).await;
             own.problem = self.node.load_problem.borrow().clone();
         }
-        let obey = move |this: Rc<Self>| async move {
+        let run = move |this: Rc<Self>| async move {
             match command {
                 Command::Sync(state) => Ok(this.sync(state)),
                 Command::Cut(id, step) => this.take_cut_step(id, step).await,
                 Command::Collect { manifest, cut } => this.collect(manifest, cut).await,
             }
         };
-        let reports = self.ask_all(obey).await?;
+        let reports = self.ask_all(run).await?;
         Ok(reports.into_iter().try_fold(own, |all, report| Ok(all.merge(report?))))
     }
 
@@ -210,13 +210,15 @@ impl Archiver {
             let response = async { this.call_node(controller?, ArchiveRpc::Status { wants_point }).await };
             match response.await {
                 Ok(ArchiveRpcResponse::Status(status)) => status,
-                other => BucketStatus { problem: other.err(), ..this.status_by(this.manifest().as_deref()) },
+                other => {
+                    BucketStatus { problem: other.err(), ..this.status_from(this.manifest().as_deref()) }
+                }
             }
         };
         self.ask(CONTROL_SHARD, ask).await
     }
 
-    pub(super) fn status_by(&self, manifest: Option<&Manifest>) -> BucketStatus {
+    pub(super) fn status_from(&self, manifest: Option<&Manifest>) -> BucketStatus {
         let restore_point_ms = manifest.and_then(|it| it.last_point).map(|point| point.time_ms);
         BucketStatus {
             url: self.shard.config.bucket.iter().map(|bucket| bucket.url.to_string()).collect(),
@@ -228,7 +230,7 @@ impl Archiver {
     }
 
     pub async fn stats(self: &Rc<Self>) -> Result<NodeBucketStats, ShardGone> {
-        let status = self.status_by(self.manifest().as_deref());
+        let status = self.status_from(self.manifest().as_deref());
         let age_ms = status.restore_point_age_ms.unwrap_or(self.io().wall_ms() - self.node.started_ms);
         let lags = self.ask_all(async |this| this.lag_bytes.get()).await?;
         Ok(NodeBucketStats {

@@ -18,7 +18,7 @@ use crate::config::{BrokerConfig, TopicConfig};
 use crate::protocol::record::{self, BatchHeader};
 use crate::protocol::types::{NodeId, Offset, PartitionKey};
 use crate::runtime::io::bucket::{Bucket, BucketError};
-use crate::runtime::io::{FileError, Semaphore};
+use crate::runtime::io::{FileError, Io, Semaphore};
 use crate::shard::UNFINISHED_RESTORE_FILE;
 use crate::storage::bucket::{Manifest, RemoteLog, RestorePoint, TailPiece};
 use crate::storage::log::{Log, LogError, LogManager, LogManagerLimits, LogSeed};
@@ -95,7 +95,7 @@ pub async fn restore(
     options: RestoreOptions,
 ) -> Result<RestoreReport, RestoreError> {
     let (io, dir, node) = (&bucket.io, &config.data_dir, config.node_id.unwrap_or(quorum::DEFAULT_NODE_ID));
-    let leftovers = leftovers(bucket, dir).await?;
+    let leftovers = leftovers(io, dir).await?;
     io.write_file(&dir.join(UNFINISHED_RESTORE_FILE), Bytes::new()).await?;
     io.sync_dir(dir).await?;
     let last = Manifest::load_last(bucket).await?.ok_or(RestoreError::NoPoint)?;
@@ -133,6 +133,7 @@ pub async fn restore(
     io.write_file(&dir.join(RESTORED_BUCKET_FILE), location.into()).await?;
     io.sync_dir(dir).await?;
 
+    let user_topics = || image.topics().filter(|topic| !topic.name.is_internal());
     let report = RestoreReport {
         cluster_id: cluster_id.clone(),
         former_cluster_id: last.cluster_id.clone(),
@@ -140,12 +141,8 @@ pub async fn restore(
         restore_point_ms: point.as_of_ms,
         last_restore_point_ms: last.last_point.map_or(point.time_ms, |last| last.time_ms),
         is_drill: options.is_drill,
-        topics: image.topics().filter(|topic| !topic.name.is_internal()).count(),
-        partitions: image
-            .topics()
-            .filter(|topic| !topic.name.is_internal())
-            .map(|topic| topic.partitions.len())
-            .sum(),
+        topics: user_topics().count(),
+        partitions: user_topics().map(|topic| topic.partitions.len()).sum(),
         downloaded_bytes,
         aborted_transactions,
     };
@@ -164,8 +161,8 @@ pub fn timestamp(time_ms: i64) -> jiff::Timestamp {
 }
 
 /// What an earlier restore that did not finish has left.
-async fn leftovers(bucket: &Bucket, dir: &Path) -> Result<Vec<String>, RestoreError> {
-    let mut names = Vec::from_iter(bucket.io.list_dir(dir).await?.into_iter().map(|entry| entry.name));
+async fn leftovers(io: &Io, dir: &Path) -> Result<Vec<String>, RestoreError> {
+    let mut names = Vec::from_iter(io.list_dir(dir).await?.into_iter().map(|entry| entry.name));
     let is_unfinished = names.iter().any(|name| name == UNFINISHED_RESTORE_FILE);
     names.retain(|name| !HARMLESS_NAMES.contains(&name.as_str()) && !name.starts_with(".reserve-"));
     if is_unfinished || names.is_empty() { Ok(names) } else { Err(RestoreError::NotEmpty(dir.to_owned())) }

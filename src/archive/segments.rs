@@ -111,16 +111,16 @@ impl Archiver {
     }
 
     /// Extends the history towards `end`, which must not be past the last stable offset. Before each segment,
-    /// `goes_on` is given the number so far.
+    /// `should_continue` is given the number so far.
     pub(super) async fn upload_history(
         &self,
         draft: &Draft,
         end: Offset,
-        goes_on: impl Fn(usize) -> bool,
+        should_continue: impl Fn(usize) -> bool,
     ) -> Result<(), UploadError> {
         draft.log.make_durable().await?;
         let read_next = async |(from, count): (Offset, usize)| {
-            if from >= end || !goes_on(count) {
+            if from >= end || !should_continue(count) {
                 return Ok(None);
             }
             let batches = self.read_batches(draft, from..end, IsolationLevel::ReadCommitted).await?;

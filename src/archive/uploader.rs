@@ -73,8 +73,9 @@ impl Archiver {
             Box::pin(self.prepare(draft)).await?;
         }
         let (stable, from) = (draft.log.last_stable_offset(), draft.remote().history_end());
-        let goes_on = || !self.is_cutting() && !has_failed.get();
-        if draft.log.config().remote_storage != RemoteStorage::Tiered || !goes_on() || stable <= from {
+        let should_continue = || !self.is_cutting() && !has_failed.get();
+        if draft.log.config().remote_storage != RemoteStorage::Tiered || !should_continue() || stable <= from
+        {
             return Ok(false);
         }
         let (segment_bytes, is_wanted) =
@@ -84,21 +85,21 @@ impl Archiver {
         }
         let upload = async {
             self.prepare(draft).await?;
-            let full_count = self.settled_backlog_bytes(draft, stable).await? / segment_bytes;
+            let full_count = self.stable_backlog_bytes(draft, stable).await? / segment_bytes;
             let count = (full_count + u64::from(is_wanted)).min(MAX_SEGMENTS_PER_TURN) as usize;
-            self.upload_history(draft, stable, |done| done < count && goes_on()).await
+            self.upload_history(draft, stable, |done| done < count && should_continue()).await
         };
         Box::pin(upload).await?;
         Ok(draft.remote().history_end() > from)
     }
 
-    pub(super) async fn settled_backlog_bytes(
+    pub(super) async fn stable_backlog_bytes(
         &self,
         draft: &Draft,
         stable: Offset,
     ) -> Result<u64, UploadError> {
-        let unsettled = draft.log.position_of(stable).await?;
-        Ok(draft.backlog_bytes().await?.saturating_sub(draft.log.bytes_after(unsettled)))
+        let first_unstable = draft.log.position_of(stable).await?;
+        Ok(draft.backlog_bytes().await?.saturating_sub(draft.log.bytes_after(first_unstable)))
     }
 
     pub(super) fn is_wanted_for_eviction(&self, draft: &Draft) -> bool {

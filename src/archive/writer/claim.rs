@@ -18,16 +18,16 @@ const ID_LIFETIME: Duration = Duration::from_secs(if cfg!(test) { 3 } else { 30 
 impl Writer {
     pub(super) async fn claim(&self) -> Result<(), String> {
         if let Some(sequence) = self.image().lineage().drill_manifest {
-            let manifest = self.watched(Manifest::load(self.bucket(), sequence)).await?;
+            let manifest = self.track_wait(Manifest::load(self.bucket(), sequence)).await?;
             self.adopt(Arc::new(manifest), BucketState::ReadOnly).await;
             return Ok(());
         }
-        let Some(last) = self.watched(self.find_last()).await? else { return self.begin_chain().await };
+        let Some(last) = self.track_wait(self.find_last()).await? else { return self.begin_chain().await };
         let image = self.image();
         let is_inherited = image.lineage().inherits_bucket
             && image.lineage().former_cluster_id.as_ref() == Some(&last.cluster_id);
         if !is_inherited && !image.lineage().bucket_writers.contains(&last.writer) {
-            return Err(self.give_up_to(&last).await);
+            return Err(self.mark_foreign(&last).await);
         }
         if let Some(point) = last.last_point.filter(|_| self.manifest().is_none()) {
             let age = Duration::from_millis(self.io().wall_ms().saturating_sub(point.time_ms).max(0) as u64);
@@ -36,7 +36,7 @@ impl Writer {
         if !self.is_registered() {
             // The history must be readable even if the bucket takes no writes.
             self.adopt(last.clone(), BucketState::ReadOnly).await;
-            self.is_unsure.set(true);
+            self.may_be_stale.set(true);
             self.register_first(Some(last.writer)).await?;
         }
         self.adopt(last, BucketState::Owned).await;
@@ -59,7 +59,7 @@ impl Writer {
     }
 
     /// Returns the message for the operator.
-    async fn give_up_to(&self, last: &Manifest) -> String {
+    async fn mark_foreign(&self, last: &Manifest) -> String {
         // A controller that has been replaced without knowing it does not know its successor either.
         let found_at = self.io().now();
         while self.control.quorum().leadership_confirmed_at() < Some(found_at) {
@@ -82,7 +82,7 @@ impl Writer {
 
     async fn register_first(&self, last_writer: Option<u64>) -> Result<(), String> {
         if !self.is_registered() {
-            self.watched(self.bucket().check(CHECK_OBJECT.to_owned())).await?;
+            self.track_wait(self.bucket().check(CHECK_OBJECT.to_owned())).await?;
             self.register(self.id.get(), last_writer).await?;
         }
         Ok(())

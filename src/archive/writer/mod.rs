@@ -13,7 +13,9 @@ use std::time::Duration;
 use futures::future::{join_all, join3};
 use restore_point::PendingPoint;
 
-use super::messages::{ArchiveRpc, ArchiveRpcResponse, BucketState, BucketStatus, Command, Report};
+use super::messages::{
+    ArchiveRpc, ArchiveRpcResponse, BucketState, BucketStatus, Command, ManifestId, Report,
+};
 use super::{Archiver, TICK};
 use crate::cluster::metadata::{BrokerState, Image};
 use crate::protocol::types::{FeatureLevel, NodeId};
@@ -67,7 +69,7 @@ impl WriterStatus {
             writer: self.id,
             cuts_begun: self.cuts_begun.get(),
             cuts_done: self.cuts_done.get(),
-            ..archiver.status_by(self.manifest.borrow().as_deref())
+            ..archiver.status_from(self.manifest.borrow().as_deref())
         }
     }
 }
@@ -82,7 +84,7 @@ struct Writer {
     status: Rc<WriterStatus>,
     state: Cell<BucketState>,
     /// Whether the bucket may have a later manifest than `status` has.
-    is_unsure: Cell<bool>,
+    may_be_stale: Cell<bool>,
     wants_manifest: Cell<bool>,
     written_at: Cell<Instant>,
     point_due_at: Cell<Instant>,
@@ -104,7 +106,7 @@ pub async fn write_while_controller(archiver: Rc<Archiver>, control: Rc<ControlP
             id_drawn_at: Cell::new(io.now()),
             status: Rc::new(WriterStatus { id: (io.random() as u64).max(1), ..WriterStatus::default() }),
             state: Cell::new(BucketState::Unknown),
-            is_unsure: Cell::new(true),
+            may_be_stale: Cell::new(true),
             wants_manifest: Cell::new(false),
             written_at: Cell::new(io.now()),
             point_due_at: Cell::new(io.now()),
@@ -154,7 +156,10 @@ impl Writer {
     }
 
     /// Lets the status show a bucket that does not answer.
-    async fn watched<T>(&self, request: impl Future<Output = Result<T, BucketError>>) -> Result<T, String> {
+    async fn track_wait<T>(
+        &self,
+        request: impl Future<Output = Result<T, BucketError>>,
+    ) -> Result<T, String> {
         self.status.waiting_since.set(Some(self.io().now()));
         let outcome = request.await;
         self.status.waiting_since.set(None);
@@ -234,7 +239,7 @@ impl Writer {
     /// A failure gives up the restore point that is under way.
     async fn take_turn(&self, pending: &mut Option<PendingPoint>) -> Result<(), String> {
         let (mut point, now) = (pending.take(), self.io().now());
-        if self.is_unsure.get() {
+        if self.may_be_stale.get() {
             self.claim().await?;
         }
         let BucketState::Owned(id) = self.state.get() else {
@@ -304,16 +309,18 @@ impl Writer {
             Arc::new(next)
         };
         let next = self.io().compute(merge).await;
-        self.is_unsure.set(true);
+        self.may_be_stale.set(true);
         // A manifest in a bucket that has been emptied would name objects that are gone.
-        if self.watched(Manifest::last_sequence(self.bucket(), last.sequence)).await? != Some(last.sequence) {
+        if self.track_wait(Manifest::last_sequence(self.bucket(), last.sequence)).await?
+            != Some(last.sequence)
+        {
             return Err(CHANGED.to_owned());
         }
         self.store(next).await
     }
 
     async fn store(&self, manifest: Arc<Manifest>) -> Result<(), String> {
-        if !self.watched(manifest.append(self.bucket())).await? {
+        if !self.track_wait(manifest.append(self.bucket())).await? {
             return Err(CHANGED.to_owned());
         }
         self.written_at.set(self.io().now());
@@ -322,9 +329,9 @@ impl Writer {
         Ok(())
     }
 
-    async fn adopt(&self, manifest: Arc<Manifest>, state: fn((u64, u64)) -> BucketState) {
+    async fn adopt(&self, manifest: Arc<Manifest>, state: fn(ManifestId) -> BucketState) {
         self.state.set(state((manifest.origin, manifest.sequence)));
-        self.is_unsure.set(false);
+        self.may_be_stale.set(false);
         let old = self.status.manifest.replace(Some(manifest));
         self.io().compute(move || drop(old)).await;
         self.sync().await;

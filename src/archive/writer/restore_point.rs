@@ -40,7 +40,7 @@ impl Writer {
             let (report, answered) = self.command(&nodes, Command::Cut(id, step)).await;
             answered.map(|()| report.covered)
         };
-        step(CutStep::Settle).await?;
+        step(CutStep::AwaitHighWatermarks).await?;
         let held = async {
             step(CutStep::HoldCommits).await?;
             let groups = step(CutStep::CutGroups).await?;
