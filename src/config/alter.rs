@@ -33,7 +33,7 @@ impl SettingEdit {
             true => (topic_setting(key).ok_or_else(|| unknown_topic_setting(key))?, Origin::Topic),
             false => (dynamic::dynamic_setting(key)?, Origin::Request),
         };
-        let invalid = |problem| ConfigError::Invalid { origin, key: key.to_owned(), problem };
+        let invalid = |problem: String| origin.invalid(key, problem);
         if !setting.is_list() {
             return Err(invalid("it is not a list, so it can only be set or deleted".to_owned()));
         }

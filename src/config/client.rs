@@ -198,8 +198,8 @@ impl ClientProperties<'_> {
         Some(TlsSource::of(&self.first(keys)?.key, self.text(keys)?, self.text(&[password_key])))
     }
 
-    fn missing_key(&self, explicit: &str, missing: &str) -> ConfigError {
-        self.invalid(&self.properties[explicit], format!("it needs {missing} too"))
+    fn missing_key(&self, present: &str, missing: &str) -> ConfigError {
+        self.invalid(&self.properties[present], format!("it needs {missing} too"))
     }
 
     fn invalid(&self, property: &Property, problem: impl ToString) -> ConfigError {

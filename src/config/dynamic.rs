@@ -138,13 +138,7 @@ impl BrokerConfig {
     /// Refuses a key for a listener that is not here, or whose settings cannot change.
     pub fn check_dynamic_listener_key(&self, key: &str) -> Result<(), ConfigError> {
         let Some((name, _)) = split_listener_key(key) else { return Ok(()) };
-        let names: Vec<_> = self
-            .listeners
-            .iter()
-            .chain(&self.json_listener)
-            .chain(&self.registry_listener)
-            .map(|it| it.name.to_ascii_lowercase())
-            .collect();
+        let names: Vec<_> = self.client_listeners().map(|it| it.name.to_ascii_lowercase()).collect();
         let problem = || invalid(key, format!("the listener must be one of {}", names.join(", ")));
         names.iter().any(|it| it == name).then_some(()).ok_or_else(problem)
     }

@@ -22,7 +22,7 @@ const TOPIC_SETTINGS: [&str; 9] = [
     "segment.bytes",
     "segment.ms",
 ];
-/// These also affect what is deleted, but can only be set as static broker settings.
+/// These also affect what is deleted, but are not topic defaults, so the operator is told to set them.
 const STATIC_BROKER_SETTINGS: [&str; 3] =
     ["offsets.retention.minutes", "producer.id.expiration.ms", "transactional.id.expiration.ms"];
 const COMPACTION_LAGS: [&str; 2] = ["log.cleaner.max.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms"];
@@ -58,8 +58,7 @@ impl KafkaRetentionSettings {
                 return Ok(setting.default_value().expect("it has a default"));
             };
             let origin = Origin::File { path: path.to_owned(), line: *line };
-            let invalid = |problem| ConfigError::Invalid { origin, key: key.clone(), problem };
-            parse_for_broker(setting, key, value).map_err(invalid)
+            parse_for_broker(setting, key, value).map_err(|problem| origin.invalid(key, problem))
         };
         let broker_setting = |key| by_broker_key(key).expect("the key is in the table");
         let mut topic_defaults = DynamicSettings::new();

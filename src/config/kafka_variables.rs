@@ -44,8 +44,8 @@ pub fn apply(sources: &ConfigSources, of_file: &mut Vec<RawSetting>, errors: &mu
 
 /// In ascending precedence.
 fn settings(sources: &ConfigSources, errors: &mut Errors) -> Vec<RawSetting> {
-    let named = sources.environment.iter().filter(|(name, text)| !is_service_link(name, text));
-    let named = named.filter_map(|(name, text)| errors.note(named_setting(name, text)).flatten());
+    let named =
+        variables(sources).filter_map(|(name, text)| errors.note(named_setting(name, text)).flatten());
     let mut named: Vec<_> = named.collect();
     named.sort_by_key(|it| it.origin.to_string());
     let mut settings = from_secret_files(sources, errors);
@@ -55,6 +55,10 @@ fn settings(sources: &ConfigSources, errors: &mut Errors) -> Vec<RawSetting> {
     }
     settings.extend(named);
     settings
+}
+
+fn variables(sources: &ConfigSources) -> impl Iterator<Item = &(String, String)> {
+    sources.environment.iter().filter(|(name, text)| !is_service_link(name, text))
 }
 
 fn setting(variable: &str, key: &str, text: String) -> RawSetting {
@@ -68,9 +72,9 @@ pub fn list_lookalikes(sources: &ConfigSources) -> Option<String> {
         let is_near = || misspelt_key(key).is_some() || known_keys().any(is_start_of);
         IMAGE_KEYS.contains(&key) || key.contains('.') && !is_broker_key(key) && is_near()
     };
-    let named = sources.environment.iter().filter(|(name, text)| !is_service_link(name, text));
-    let names =
-        named.map(|(name, _)| &**name).filter(|name| key_of(name).is_some_and(|(_, key)| is_lookalike(&key)));
+    let names = variables(sources)
+        .map(|(name, _)| &**name)
+        .filter(|name| key_of(name).is_some_and(|(_, key)| is_lookalike(&key)));
     let names = Vec::from_iter(names.map(|name| name.escape_debug().to_string()));
     (!names.is_empty()).then(|| format!("ignoring variables that are no settings here: {}", names.join(", ")))
 }

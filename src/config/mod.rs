@@ -14,7 +14,7 @@
 //!
 //!    | Row                     | Struct            | Filled in by                             |
 //!    |-------------------------|-------------------|------------------------------------------|
-//!    | `broker(..)`            | [`BrokerConfig`]  | `BrokerConfig::load` in `broker/mod.rs`  |
+//!    | `broker(..)`            | [`BrokerConfig`]  | `from_settings` in `broker/mod.rs`       |
 //!    | `broker(..).dynamic()`  | [`DynamicConfig`] | `BrokerConfig::dynamic` in `dynamic.rs`  |
 //!    | `topic(..)`             | [`TopicConfig`]   | `TopicDefaults::config` in `topic.rs`    |
 //!
@@ -62,8 +62,7 @@ pub use broker::listeners::ListenerConfig;
 pub use broker::memory::DEFAULT_SHARD_MEMORY_BYTES;
 pub use broker::oauth::{JwksConfig, OAuthConfig};
 pub use broker::{BrokerConfig, FetchMode, IoBackend, LoggingConfig};
-pub use client::OAuthLogin;
-pub use client::{ClientConfig, SaslCredentials};
+pub use client::{ClientConfig, OAuthLogin, SaslCredentials};
 pub use describe::DescribedSetting;
 pub use dynamic::{
     DynamicConfig, DynamicSettings, REASSIGNMENT_RATE, StoredSettings, check_dynamic_settings, has_no_effect,

@@ -61,20 +61,16 @@ fn with_file(mut tls: TlsConfig, key: &str, path: &str) -> TlsConfig {
 impl BrokerConfig {
     /// The peer and admin listeners are left out, since they serve before the node has the metadata.
     pub fn moved_tls_files(&self, settings: &BTreeMap<String, String>) -> MovedTlsFiles {
-        let moved =
-            self.listeners.iter().chain(&self.json_listener).chain(&self.registry_listener).filter_map(
-                |listener| {
-                    let (name, original) =
-                        (listener.name.to_ascii_lowercase(), listener.security.tls.as_ref()?);
-                    let files = TLS_FILE_KEYS
-                        .map(|key| Some((key, settings.get(&format!("listener.name.{name}.{key}"))?)));
-                    let tls = files
-                        .into_iter()
-                        .flatten()
-                        .fold(original.clone(), |tls, (key, path)| with_file(tls, key, path));
-                    (tls != *original).then(|| (listener.name.clone(), tls))
-                },
-            );
+        let moved = self.client_listeners().filter_map(|listener| {
+            let (name, original) = (listener.name.to_ascii_lowercase(), listener.security.tls.as_ref()?);
+            let files =
+                TLS_FILE_KEYS.map(|key| Some((key, settings.get(&format!("listener.name.{name}.{key}"))?)));
+            let tls = files
+                .into_iter()
+                .flatten()
+                .fold(original.clone(), |tls, (key, path)| with_file(tls, key, path));
+            (tls != *original).then(|| (listener.name.clone(), tls))
+        });
         MovedTlsFiles(moved.collect())
     }
 

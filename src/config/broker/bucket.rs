@@ -1,4 +1,4 @@
-//! Where the bucket is, and how often restore points are taken.
+//! Where the bucket is.
 
 use std::fmt;
 use std::path::PathBuf;

@@ -82,7 +82,7 @@ fn kafka_listener(
     (name, address): (&str, &str),
     warnings: &mut Vec<String>,
 ) -> Result<ListenerConfig, ConfigError> {
-    let protection = match explicit.get("listeners").or(explicit.get(PROTOCOL_MAP)) {
+    let security = match explicit.get("listeners").or(explicit.get(PROTOCOL_MAP)) {
         Some(cause) => {
             let protocol = match is_for_controller(explicit, name) {
                 true => protocol(explicit, name)?.unwrap_or_default(),
@@ -96,7 +96,7 @@ fn kafka_listener(
         Some(entry) => entry.address(address)?,
         None => address.parse().expect("the default listener is well formed"),
     };
-    Ok(ListenerConfig::new(explicit, name, address, protection))
+    Ok(ListenerConfig::new(explicit, name, address, security))
 }
 
 /// Applies `--listen`, and the advertised addresses.
@@ -234,8 +234,8 @@ fn non_kafka_listener(
             (vec![name, most_secure], SecurityProtocol { sasl: !mechanisms.is_empty(), tls: tls.is_some() })
         }
     };
-    let protection = ListenerLookup { explicit, names, cause }.security(protocol, warnings)?;
-    let listener = ListenerConfig::new(explicit, name, cause.address(cause.value.text())?, protection);
+    let security = ListenerLookup { explicit, names, cause }.security(protocol, warnings)?;
+    let listener = ListenerConfig::new(explicit, name, cause.address(cause.value.text())?, security);
     Ok(Some(ListenerConfig { is_port_optional: cause.origin == Origin::Dev, ..listener }))
 }
 

@@ -258,14 +258,15 @@ impl BrokerConfig {
 
     /// The Kafka, JSON, registry and admin listeners. The peer listener is not included.
     pub fn all_listeners(&self) -> impl Iterator<Item = &ListenerConfig> {
-        self.listeners
-            .iter()
-            .chain(&self.json_listener)
-            .chain(&self.registry_listener)
-            .chain(&self.admin_listener)
+        self.client_listeners().chain(&self.admin_listener)
     }
 
-    /// `None` unless a coordinator keeps its state in this topic.
+    /// The Kafka, JSON and registry listeners, which dynamic settings may name.
+    pub(super) fn client_listeners(&self) -> impl Iterator<Item = &ListenerConfig> {
+        self.listeners.iter().chain(&self.json_listener).chain(&self.registry_listener)
+    }
+
+    /// `None` unless a coordinator or the schema registry keeps its state in this topic.
     pub fn state_topic(&self, topic: &str) -> Option<StateTopicConfig> {
         match topic {
             OFFSETS_TOPIC => Some(self.groups.state_topic),

@@ -125,10 +125,7 @@ fn voters(entry: &Entry) -> Result<Vec<(NodeId, HostPort)>, ConfigError> {
         let malformed = || entry.invalid(format!("{} is not ID@HOST:PORT", quoted(item)));
         let (id, address) = item.split_once('@').ok_or_else(malformed)?;
         let id = id.trim().parse().ok().filter(|id| *id >= 0).map(NodeId).ok_or_else(malformed)?;
-        let address = entry.address(address)?;
-        if !address.is_connectable() {
-            return Err(entry.invalid(format!("nodes cannot connect to {address}; give a host and port")));
-        }
+        let address = peer_address(entry, address)?;
         if voters.iter().any(|(other, _)| *other == id) {
             return Err(entry.invalid(format!("node {} is listed twice", id.0)));
         }
@@ -145,13 +142,18 @@ fn voters(entry: &Entry) -> Result<Vec<(NodeId, HostPort)>, ConfigError> {
 }
 
 fn bootstrap_servers(entry: &Entry) -> Result<Vec<HostPort>, ConfigError> {
-    let server = |item: &str| {
-        let address = entry.address(item.split_once("://").map_or(item, |(_, address)| address))?;
-        let problem = || entry.invalid(format!("nodes cannot connect to {address}; give a host and port"));
-        if address.is_connectable() { Ok(address) } else { Err(problem()) }
-    };
+    let server =
+        |item: &str| peer_address(entry, item.split_once("://").map_or(item, |(_, address)| address));
     let servers = items(entry.value.text()).map(server).collect::<Result<BTreeSet<_>, _>>()?;
     if servers.is_empty() { Err(entry.invalid("no server is listed")) } else { Ok(Vec::from_iter(servers)) }
+}
+
+fn peer_address(entry: &Entry, text: &str) -> Result<HostPort, ConfigError> {
+    let address = entry.address(text)?;
+    if !address.is_connectable() {
+        return Err(entry.invalid(format!("nodes cannot connect to {address}; give a host and port")));
+    }
+    Ok(address)
 }
 
 /// Whether the settings alone show that the one bootstrap server is this node. Otherwise the node asks it,

@@ -114,18 +114,18 @@ pub(super) fn check(
     own: &GroupSettings,
 ) -> Result<(), ConfigError> {
     let known = all_settings(consumer, share);
-    let invalid =
-        |key: &str, problem| ConfigError::Invalid { origin: Origin::Group, key: key.to_owned(), problem };
     for (key, text) in own {
         let Some(setting) = known.iter().find(|it| it.name == key) else {
             let nearest = nearest(key, known.iter().map(|it| it.name));
             return Err(ConfigError::Unknown { origin: Origin::Group, key: key.clone(), nearest });
         };
         let checked = setting.kind.parse(text).and_then(|_| share::check_text(key, text.trim()));
-        checked.map_err(|problem| invalid(key, problem))?;
+        checked.map_err(|problem| Origin::Group.invalid(key, problem))?;
     }
     [consumer.timing, share.timing].into_iter().try_for_each(|timing| {
-        timing.conflict(Some(own)).map_or(Ok(()), |problem| Err(invalid(timing.heartbeat.key, problem)))
+        timing
+            .conflict(Some(own))
+            .map_or(Ok(()), |problem| Err(Origin::Group.invalid(timing.heartbeat.key, problem)))
     })
 }
 

@@ -55,7 +55,9 @@ impl UnverifiedToken {
     }
 
     pub fn may_be_signed_with(&self, key: &SigningKey) -> bool {
-        may_have_signed(key, &self.header)
+        let Header { kid, alg, .. } = &self.header;
+        (kid.is_none() || key.id == *kid)
+            && key.algorithm.as_ref().is_none_or(|name| name.parse().is_ok_and(|it: Algorithm| it == *alg))
     }
 
     /// Returns the user's name, and how much longer the token is valid. `now` is the time since 1970.
@@ -65,39 +67,34 @@ impl UnverifiedToken {
         config: &OAuthConfig,
         now: Duration,
     ) -> Result<(String, Duration), TokenError> {
-        identity(&verified_claims(&self.text, &self.header, keys, config)?, config, now)
+        identity(&self.verified_claims(keys, config)?, config, now)
     }
-}
 
-fn may_have_signed(key: &SigningKey, header: &Header) -> bool {
-    (header.kid.is_none() || key.id == header.kid)
-        && key.algorithm.as_ref().is_none_or(|name| name.parse().is_ok_and(|it: Algorithm| it == header.alg))
-}
-
-fn verified_claims(
-    token: &str,
-    header: &Header,
-    keys: &[SigningKey],
-    config: &OAuthConfig,
-) -> Result<Map<String, Value>, TokenError> {
-    let mut validation = Validation::new(header.alg);
-    validation.set_required_spec_claims(&["iss", "aud"]);
-    validation.set_issuer(&[&config.issuer]);
-    validation.set_audience(&config.audiences);
-    // The crate passes a time claim that it cannot read, so `identity` checks them.
-    validation.validate_exp = false;
-    let mut refusal = if keys.is_empty() { TokenError::NoKeys } else { TokenError::UnknownKey };
-    for key in keys.iter().filter(|key| may_have_signed(key, header)) {
-        refusal = match jsonwebtoken::decode(token, &key.key, &validation).map_err(|it| it.into_kind()) {
-            Ok(decoded) => return Ok(decoded.claims),
-            Err(ErrorKind::InvalidIssuer) => return Err(TokenError::Issuer),
-            Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
-            Err(ErrorKind::MissingRequiredClaim(name)) => return Err(TokenError::Claim(name)),
-            Err(ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm) => TokenError::Signature,
-            Err(_) => TokenError::Malformed,
-        };
+    fn verified_claims(
+        &self,
+        keys: &[SigningKey],
+        config: &OAuthConfig,
+    ) -> Result<Map<String, Value>, TokenError> {
+        let mut validation = Validation::new(self.header.alg);
+        validation.set_required_spec_claims(&["iss", "aud"]);
+        validation.set_issuer(&[&config.issuer]);
+        validation.set_audience(&config.audiences);
+        // The crate passes a time claim that it cannot read, so `identity` checks them.
+        validation.validate_exp = false;
+        let mut refusal = if keys.is_empty() { TokenError::NoKeys } else { TokenError::UnknownKey };
+        for key in keys.iter().filter(|key| self.may_be_signed_with(key)) {
+            refusal =
+                match jsonwebtoken::decode(&self.text, &key.key, &validation).map_err(|it| it.into_kind()) {
+                    Ok(decoded) => return Ok(decoded.claims),
+                    Err(ErrorKind::InvalidIssuer) => return Err(TokenError::Issuer),
+                    Err(ErrorKind::InvalidAudience) => return Err(TokenError::Audience),
+                    Err(ErrorKind::MissingRequiredClaim(name)) => return Err(TokenError::Claim(name)),
+                    Err(ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm) => TokenError::Signature,
+                    Err(_) => TokenError::Malformed,
+                };
+        }
+        Err(refusal)
     }
-    Err(refusal)
 }
 
 fn identity(
