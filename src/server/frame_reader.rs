@@ -3,7 +3,8 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::connection::{CloseReason, RequestSource};
+use super::close_reason::CloseReason;
+use super::connection::RequestSource;
 use super::stall_timeout::StallTimeout;
 use crate::runtime::io::{Pacer, ReadSize, Stream};
 use crate::shard::{MemoryCharge, Shard};

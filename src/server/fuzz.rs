@@ -1,4 +1,4 @@
-//! Fuzz targets for what unauthenticated clients can send to the JSON and admin listeners.
+//! Fuzz targets for what unauthenticated clients can send to the JSON and HTTP listeners.
 
 use super::http;
 use super::json::messages::{self, JsonResponse};

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::connection::CloseReason;
+use super::close_reason::CloseReason;
 use crate::api::ClientInfo;
 use crate::config::{BrokerConfig, HostPort, ListenerConfig, ListenerSecurity};
 use crate::runtime::io::host::read_regular_file;
@@ -62,14 +62,14 @@ impl ListenerId {
         accepted: AcceptedSocket,
         port: u16,
     ) -> Option<(Stream, Rc<ClientInfo>)> {
-        let (protection, kafka_listener) =
+        let (security, kafka_listener) =
             (&self.config(&shard.config).security, self.kafka_listener().config(&shard.config));
         let (peer, advertised) = (accepted.peer, advertised(kafka_listener, accepted.local, port));
         let (mut stream, mut user) = (shard.io.adopt(accepted).ok()?, None);
         if let Some(size_bytes) = shard.config.send_buffer_bytes {
             stream.set_send_buffer(size_bytes).ok()?;
         }
-        if protection.tls.is_some() {
+        if security.tls.is_some() {
             let settings = shard.dynamic_settings();
             let tls = settings.tls_files.tls_of(self.config(&shard.config))?;
             let handshake = async {
@@ -91,7 +91,7 @@ impl ListenerId {
                 };
                 let stream = shard.io.accept_tls(stream, server).await?;
                 let user =
-                    stream.peer_subject()?.map(|subject| principal_of(&subject, protection)).transpose()?;
+                    stream.peer_subject()?.map(|subject| principal_of(&subject, security)).transpose()?;
                 Ok::<_, io::Error>((user, stream))
             };
             let handshake =
@@ -107,15 +107,15 @@ impl ListenerId {
             (user, stream) = secured.inspect_err(|reason| reason.report(shard, Some(peer))).ok()?;
         }
         let listener = matches!(self, Self::Kafka(_)).then(|| kafka_listener.name.clone());
-        Some((stream, Rc::new(ClientInfo::remote(peer.ip(), (listener, advertised), protection, user))))
+        Some((stream, Rc::new(ClientInfo::remote(peer.ip(), (listener, advertised), security, user))))
     }
 }
 
-fn principal_of(subject: &DistinguishedName, protection: &ListenerSecurity) -> io::Result<CertificateUser> {
-    if !protection.mechanisms.is_empty() {
+fn principal_of(subject: &DistinguishedName, security: &ListenerSecurity) -> io::Result<CertificateUser> {
+    if !security.mechanisms.is_empty() {
         return Ok(CertificateUser::default());
     }
-    subject.user(&protection.principal_rules).ok_or_else(|| {
+    subject.user(&security.principal_rules).ok_or_else(|| {
         io::Error::new(
             ErrorKind::InvalidData,
             format!("none of ssl.principal.mapping.rules fits {:?}", subject.text),

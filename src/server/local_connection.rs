@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 
-use super::connection::{self, CloseReason, RequestSource, ResponseSink};
+use super::close_reason::CloseReason;
+use super::connection::{self, RequestSource, ResponseSink};
 use super::stall_timeout::StallTimeout;
 use crate::api::{ClientInfo, ConnectionContext, Services};
 use crate::protocol::wire::ResponseFrame;

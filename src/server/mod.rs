@@ -7,6 +7,7 @@ mod acceptor;
 mod admin;
 mod advertised;
 mod broker;
+mod close_reason;
 mod connection;
 mod cpu_placement;
 mod disk_usage;

@@ -26,17 +26,17 @@ impl Ports {
                 }
                 bound => bound?,
             };
-            let (name, protection) = (&listener.name, &listener.security);
-            if !protection.authenticates() {
+            let (name, security) = (&listener.name, &listener.security);
+            if !security.authenticates() {
                 warn_if_reachable(
                     address,
                     name,
                     "has no authentication",
                     "Use SASL_SSL or ssl.client.auth=required",
                 );
-            } else if protection.tls.is_none() && protection.mechanisms.contains(&SaslMechanism::Plain) {
+            } else if security.tls.is_none() && security.mechanisms.contains(&SaslMechanism::Plain) {
                 warn_if_reachable(address, name, "takes passwords in clear", "Use SASL_SSL");
-            } else if protection.tls.is_none() && protection.oauth.is_some() {
+            } else if security.tls.is_none() && security.oauth.is_some() {
                 warn_if_reachable(address, name, "takes tokens in clear", "Use SASL_SSL");
             }
             listeners.push((listener_id, address, socket));

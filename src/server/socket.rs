@@ -1,4 +1,4 @@
-//! Serves a Kafka connection over TCP. The JSON and admin listeners share its functions for writing and
+//! Serves a Kafka connection over TCP. The JSON and HTTP listeners share its functions for writing and
 //! closing.
 
 use std::net::SocketAddr;
@@ -8,7 +8,8 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
 
-use super::connection::{self, CloseReason, ResponseSink};
+use super::close_reason::CloseReason;
+use super::connection::{self, ResponseSink};
 use super::frame_reader::FrameReader;
 use super::listener::ListenerId;
 use super::placement::Placement;
@@ -26,7 +27,7 @@ use crate::shard::{Shard, Sharded};
 const LINGER: Duration = Duration::from_millis(250);
 
 /// A connection, apart from its socket and its context. `buffer` holds the bytes of requests that are not read yet.
-struct Progress {
+struct ConnectionState {
     peer: SocketAddr,
     placement: Option<Placement>,
     buffer: BytesMut,
@@ -37,7 +38,7 @@ struct MovingConnection {
     target: ShardId,
     stream: DetachedStream,
     ctx: DetachedContext,
-    progress: Progress,
+    state: ConnectionState,
 }
 
 /// Returns once the connection has closed, on whichever shard it is by then.
@@ -47,35 +48,36 @@ pub async fn serve(services: &Rc<Services>, accepted: AcceptedSocket, listener_i
     let may_move = shard.count > 1 && shard.config.connections_follow_partitions;
     let placement = may_move.then(|| Placement::new(shard.id, shard.io.now()));
     let ctx = ConnectionContext::new(services.clone(), client);
-    let mut next = serve_here(ctx, stream, Progress { peer, placement, buffer: BytesMut::new() }).await;
+    let mut next =
+        serve_here(ctx, stream, ConnectionState { peer, placement, buffer: BytesMut::new() }).await;
     while let Some(moving) = next {
         next = services.ask(moving.target, |services| resume(services, moving)).await.ok().flatten();
     }
 }
 
 async fn resume(services: Rc<Services>, moving: Box<MovingConnection>) -> Option<Box<MovingConnection>> {
-    let (io, MovingConnection { stream, ctx, progress, .. }) = (&services.shard.io, *moving);
-    let report = |error| CloseReason::Move(error).report(&services.shard, Some(progress.peer));
+    let (io, MovingConnection { stream, ctx, state, .. }) = (&services.shard.io, *moving);
+    let report = |error| CloseReason::Move(error).report(&services.shard, Some(state.peer));
     let stream = io.attach(stream).map_err(report).ok()?;
     io.metrics().add(Counter::MovedConnections, 1);
-    serve_here(ctx.attach(services.clone()), stream, progress).await
+    serve_here(ctx.attach(services.clone()), stream, state).await
 }
 
 /// Returns the connection if it has to move.
 async fn serve_here(
     mut ctx: Rc<ConnectionContext>,
     mut stream: Stream,
-    mut progress: Progress,
+    mut state: ConnectionState,
 ) -> Option<Box<MovingConnection>> {
     let (shard, services) = (&ctx.shard.clone(), ctx.services.clone());
     if shard.config.fetch_mode == FetchMode::ZeroCopy {
         stream.enable_zero_copy();
     }
     loop {
-        let mut source = FrameReader::new(shard, &stream, progress.buffer);
-        let (sink, placement) = (SocketSink { shard, stream: &stream }, progress.placement.as_ref());
-        let reason = connection::serve(&ctx, Some(progress.peer), placement, &mut source, sink).await;
-        progress.buffer = source.into_buffer();
+        let mut source = FrameReader::new(shard, &stream, state.buffer);
+        let (sink, placement) = (SocketSink { shard, stream: &stream }, state.placement.as_ref());
+        let reason = connection::serve(&ctx, Some(state.peer), placement, &mut source, sink).await;
+        state.buffer = source.into_buffer();
         let CloseReason::Moving(target) = reason else {
             linger(shard, &stream, &reason).await;
             return None;
@@ -83,7 +85,7 @@ async fn serve_here(
         let detached = ctx.detach();
         match stream.detach() {
             Ok(stream) => {
-                return Some(Box::new(MovingConnection { target, stream, ctx: detached, progress }));
+                return Some(Box::new(MovingConnection { target, stream, ctx: detached, state }));
             }
             Err(unmoved) => (stream, ctx) = (*unmoved, detached.attach(services.clone())),
         }

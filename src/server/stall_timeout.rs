@@ -4,7 +4,7 @@ use std::future::Future;
 use std::pin::pin;
 use std::time::Duration;
 
-use super::connection::CloseReason;
+use super::close_reason::CloseReason;
 use crate::shard::Shard;
 
 /// The longest time without progress while other clients wait for memory, or while the broker is stopping.

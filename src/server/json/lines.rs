@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use crate::runtime::io::{ReadSize, Stream};
-use crate::server::connection::CloseReason;
+use crate::server::close_reason::CloseReason;
 use crate::server::stall_timeout::StallTimeout;
 use crate::shard::{MemoryCharge, Shard};
 

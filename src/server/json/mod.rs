@@ -1,6 +1,7 @@
 //! The JSON listener: one request per line and one response per line, in order. An invalid line gets an error
 //! response, and the connection stays open.
 
+mod dispatch;
 mod lines;
 pub(super) mod messages;
 
@@ -15,7 +16,8 @@ use messages::JsonResponse;
 pub use messages::ReadRecord;
 use serde_json::Value;
 
-use super::connection::{self, CloseReason};
+use super::close_reason::CloseReason;
+use super::connection;
 use super::listener::ListenerId;
 use super::operation::OperationSession;
 use super::socket;

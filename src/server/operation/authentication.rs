@@ -1,4 +1,4 @@
-//! Authentication by password or token, and access checks, for the JSON and admin listeners.
+//! Authentication by password or token, and access checks, for the JSON and HTTP listeners.
 
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateRequest, SaslHandshakeRequest};
 

@@ -159,17 +159,17 @@ impl OperationSession {
         }
         check(result.error_code, None, || format!("reading partition {partition} of {topic:?}"))?;
         let aborted = result.aborted_transactions.into_iter().flatten();
-        let unpacking = RecordUnpacker {
+        let unpacker = RecordUnpacker {
             from: Offset(*offset),
             aborted: aborted.map(|it| (ProducerId(it.producer_id.0), Offset(it.first_offset))).collect(),
             max_bytes: *max_bytes,
             max_inflated_bytes: self.ctx.shard.config.max_inflated_bytes,
         };
         let batches = result.records.unwrap_or_default();
-        let unpacked = if unpacking.is_cheap(&batches) {
-            unpacking.unpack(&batches)
+        let unpacked = if unpacker.is_cheap(&batches) {
+            unpacker.unpack(&batches)
         } else {
-            self.ctx.shard.io.compute(move || unpacking.unpack(&batches)).await
+            self.ctx.shard.io.compute(move || unpacker.unpack(&batches)).await
         };
         let unpacked = unpacked.map_err(refused)?;
         Ok(Fetched {
