@@ -65,6 +65,10 @@ impl LeaderCache {
         }
     }
 
+    pub fn leader_of(&self, partition: i32) -> Option<Arc<str>> {
+        self.leaders.get(partition as usize).cloned().flatten()
+    }
+
     /// How long until [`Self::refresh`] is due. `is_urgent` means that a leader is unknown or unresponsive.
     pub fn due_in(&self, is_urgent: bool) -> Duration {
         (if is_urgent { URGENT_REFRESH_INTERVAL } else { REFRESH_INTERVAL })

@@ -51,7 +51,7 @@ mod mock;
 
 pub(crate) use admin::groups::{GroupDescription, GroupSummary};
 pub(crate) use admin::lag::PartitionLag;
-pub(crate) use admin::log_dirs::DiskUse;
+pub(crate) use admin::log_dirs::{DiskUse, LogDirs};
 pub(crate) use admin::offset_reset::{Clamped, OffsetChange, ResetTarget};
 pub(crate) use admin::placement::PartitionPlacement;
 pub(crate) use admin::quotas::QuotaEntity;

@@ -12,7 +12,7 @@ use crate::server::operation::{Membership, OperationSession, ProducerTransaction
 
 /// Writes records and offsets that take effect together or not at all. The first write begins a transaction.
 ///
-/// Its calls run one at a time. After one has failed, only [`abort`](Self::abort) is accepted.
+/// Its calls run one at a time. After a write has failed, only [`abort`](Self::abort) is accepted.
 #[derive(Clone)]
 pub struct TransactionalProducer {
     handle: Handle,
@@ -32,16 +32,13 @@ impl Handle {
     ) -> Call<TransactionalProducer> {
         let (id, handle) = (id.into(), self.clone());
         self.call(move |session| async move {
-            Ok(TransactionalProducer::new(handle, session.init_transactions(id, timeout).await?))
+            let state = session.init_transactions(id, timeout).await?;
+            Ok(TransactionalProducer { handle, state: Arc::new(Mutex::new(state)) })
         })
     }
 }
 
 impl TransactionalProducer {
-    fn new(handle: Handle, state: ProducerTransactionState) -> Self {
-        Self { handle, state: Arc::new(Mutex::new(state)) }
-    }
-
     /// Appends records as part of the transaction, and returns the first record's offset.
     pub fn produce(
         &self,

@@ -16,8 +16,6 @@ impl ClusterClient {
             || if wants_point { "asking for a restore point" } else { "describing the bucket" }.to_owned();
         ClientError::check(response.error_code, response.error_message.as_ref(), action)?;
         let status = response.unknown_tagged_fields.get(&STATUS_TAG).map(|json| serde_json::from_slice(json));
-        status
-            .transpose()
-            .map_err(|_| self.bootstrap.receiver.peer.protocol_error("its state of the bucket is malformed"))
+        status.transpose().map_err(|_| self.bootstrap.protocol_error("its state of the bucket is malformed"))
     }
 }

@@ -30,6 +30,18 @@ pub struct LogDirs {
     pub sizes: BTreeMap<PartitionName, u64>,
 }
 
+impl LogDirs {
+    /// The size of each partition's largest replica.
+    pub fn largest_sizes(nodes: impl IntoIterator<Item = Self>) -> BTreeMap<PartitionName, u64> {
+        let mut sizes = BTreeMap::<_, u64>::new();
+        for (name, size_bytes) in nodes.into_iter().flat_map(|dirs| dirs.sizes) {
+            let largest = sizes.entry(name).or_default();
+            *largest = size_bytes.max(*largest);
+        }
+        sizes
+    }
+}
+
 impl ClusterClient {
     /// The size of each partition's largest replica. It is empty for a client without Describe on the cluster.
     pub fn partition_sizes(
@@ -45,17 +57,13 @@ impl ClusterClient {
             ]
         };
         let request = DescribeLogDirsRequest::default().with_topics(only.map(wanted));
-        let ((_, nodes), mut sizes) = (self.describe_cluster()?, BTreeMap::<_, u64>::new());
-        let answers = self.ask_for_log_dirs(
+        let (_, nodes) = self.describe_cluster()?;
+        let responses = self.ask_for_log_dirs(
             &request,
             nodes.iter().filter(|(_, node)| node.is_live),
             Some(SIZES_TIMEOUT),
         );
-        for (name, size_bytes) in answers.into_values().flatten().flat_map(|dirs| dirs.sizes) {
-            let largest = sizes.entry(name).or_default();
-            *largest = size_bytes.max(*largest);
-        }
-        Ok(sizes)
+        Ok(LogDirs::largest_sizes(responses.into_values().flatten()))
     }
 
     /// Asks all of `nodes` at once. Without a `timeout`, the client's own applies.

@@ -38,8 +38,7 @@ impl ClusterClient {
         let action = || "describing the metadata quorum".to_owned();
         ClientError::check(response.error_code, response.error_message.as_ref(), action)?;
         let state = response.topics.first().and_then(|topic| topic.partitions.first());
-        let state =
-            state.ok_or_else(|| self.bootstrap.receiver.peer.protocol_error("its reply omits the quorum"))?;
+        let state = state.ok_or_else(|| self.bootstrap.protocol_error("its reply omits the quorum"))?;
         ClientError::check(state.error_code, state.error_message.as_ref(), action)?;
 
         let member = |replica: &ReplicaState, is_voter| {

@@ -173,8 +173,6 @@ impl ClusterClient {
         })?;
         let carried =
             response.unknown_tagged_fields.get(&REQUEST_TAG).and_then(|it| postcard::from_bytes(it).ok());
-        carried.ok_or_else(|| {
-            self.bootstrap.receiver.peer.protocol_error("it has no schema registry of ringlane's")
-        })
+        carried.ok_or_else(|| self.bootstrap.protocol_error("it has no schema registry of ringlane's"))
     }
 }

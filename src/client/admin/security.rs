@@ -174,9 +174,7 @@ impl ClusterClient {
                 permission: WireCode::from_code(permission)?,
             })
         };
-        acl().ok_or_else(|| {
-            self.bootstrap.receiver.peer.protocol_error("it has an ACL of a kind that is not known here")
-        })
+        acl().ok_or_else(|| self.bootstrap.protocol_error("it has an ACL of a kind that is not known here"))
     }
 }
 

@@ -80,6 +80,15 @@ impl ClusterClient {
         Ok(settings.collect())
     }
 
+    /// The values that `owner` has set itself.
+    pub fn own_settings(
+        &mut self,
+        owner: SettingsOwner<'_>,
+    ) -> Result<BTreeMap<String, String>, ClientError> {
+        let own = self.settings(owner)?.into_iter().filter(|(_, it)| it.own);
+        Ok(own.filter_map(|(key, it)| Some((key, it.value?))).collect())
+    }
+
     /// Says why each of a topic's own settings that has no effect has none. `settings` are all of its settings.
     pub fn without_effect(
         &mut self,

@@ -103,20 +103,20 @@ impl ClusterClient {
         let request = MetadataRequest::default().with_topics(wanted).with_allow_auto_topic_creation(false);
         let response = self.bootstrap.call(&request)?;
         ClientError::check(response.error_code, None, || "listing the topics".into())?;
-        let mut layouts = Vec::new();
+        let mut topics = Vec::new();
         for topic in response.topics {
             let name = topic.name.unwrap_or_default().to_string();
             ClientError::check(topic.error_code, None, || format!("looking up topic {name:?}"))?;
             let partitions =
                 topic.partitions.iter().map(|it| (it.partition_index, PartitionPlacement::of(it)));
-            layouts.push(TopicDescription {
+            topics.push(TopicDescription {
                 name,
                 is_internal: topic.is_internal,
                 partitions: partitions.collect(),
             });
         }
-        layouts.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(layouts)
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
     }
 
     /// A change may take two requests, so both are validated before either is applied.

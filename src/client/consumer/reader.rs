@@ -119,7 +119,7 @@ impl PartitionReader {
             .ends
             .as_ref()
             .map_or(Offset(i64::MAX), |ends| ends.get(&partition).copied().unwrap_or(Offset(0)));
-        let leader = self.leader_cache.leaders.get(partition as usize).cloned().flatten();
+        let leader = self.leader_cache.leader_of(partition);
         self.cursors.insert(partition, PartitionCursor { position, end, leader, failure: None });
     }
 
@@ -196,19 +196,19 @@ impl PartitionReader {
                 cursor.fail(error);
                 return Ok(());
             }
-            Err(error) if error.code() == ErrorCode::OffsetOutOfRange.code() => {
+            Err(error) if error.error_code() == ErrorCode::OffsetOutOfRange => {
                 return self.check_range(&BTreeSet::from([partition]));
             }
             Err(error) => return Err(error),
         };
         cursor.failure = None;
-        let unpacking = RecordUnpacker {
+        let unpacker = RecordUnpacker {
             from,
             aborted,
             max_bytes: UNPACKED_BYTES,
             max_inflated_bytes: MAX_INFLATED_BYTES,
         };
-        let mut unpacked = unpacking.unpack(&batches).map_err(|error| {
+        let mut unpacked = unpacker.unpack(&batches).map_err(|error| {
             let label = self.leader_cache.topic.label(partition);
             Error::new(ErrorCode::InvalidRecord, format!("cannot read {label} from offset {from}: {error}"))
         })?;
@@ -243,7 +243,7 @@ impl PartitionReader {
         match self.leader_cache.refresh(is_urgent) {
             Ok(()) => {
                 for (&partition, cursor) in &mut self.cursors {
-                    cursor.leader = self.leader_cache.leaders.get(partition as usize).cloned().flatten();
+                    cursor.leader = self.leader_cache.leader_of(partition);
                     if cursor.leader.is_none() {
                         cursor.fail(no_leader(&self.leader_cache.topic, partition));
                     }

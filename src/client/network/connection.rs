@@ -91,6 +91,10 @@ impl BrokerConnection {
         let pending = self.sender.send(request)?;
         self.receiver.receive(pending)
     }
+
+    pub(in crate::client) fn protocol_error(&self, problem: impl Display) -> ClientError {
+        self.receiver.peer.protocol_error(problem)
+    }
 }
 
 pub struct RequestSender {

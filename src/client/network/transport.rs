@@ -110,7 +110,7 @@ fn write_all(socket: &mut Writer, mut slices: &mut [IoSlice<'_>]) -> io::Result<
 }
 
 impl FrameReader {
-    /// The next frame. One from a socket that announces more than [`MAX_REPLY_BYTES`] is `InvalidData`.
+    /// The next frame. One from a socket that announces more than [`MAX_RESPONSE_BYTES`] is `InvalidData`.
     pub fn read(&mut self) -> io::Result<Bytes> {
         match self {
             Self::Tcp { socket, last_frame } => {

@@ -89,7 +89,7 @@ impl ClusterClient {
 
     /// The only result in the response to a request about one resource.
     pub(in crate::client) fn single_result<T>(&self, results: Vec<T>) -> Result<T, ClientError> {
-        let omitted = || self.bootstrap.receiver.peer.protocol_error("its reply has no result");
+        let omitted = || self.bootstrap.protocol_error("its reply has no result");
         results.into_iter().next().ok_or_else(omitted)
     }
 

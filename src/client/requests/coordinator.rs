@@ -69,7 +69,7 @@ pub(in crate::client) fn group_id(group: &str) -> GroupId {
 }
 
 pub(in crate::client) fn omitted(connection: &BrokerConnection, group: &str) -> ClientError {
-    connection.receiver.peer.protocol_error(format_args!("its reply omits group {group:?}"))
+    connection.protocol_error(format_args!("its reply omits group {group:?}"))
 }
 
 #[cfg(test)]

@@ -128,7 +128,7 @@ impl BrokerConnection {
         let results: BTreeMap<_, _> = results.map(|result| (result.partition_index, result)).collect();
         let offset = |&partition: &i32| {
             let result = results.get(&partition).ok_or_else(|| {
-                self.receiver.peer.protocol_error(format_args!("its reply omits {}", topic.label(partition)))
+                self.protocol_error(format_args!("its reply omits {}", topic.label(partition)))
             })?;
             let action = || format!("listing the offsets of {}", topic.label(partition));
             ClientError::check(result.error_code, None, action).map(|()| (partition, Offset(result.offset)))

@@ -87,9 +87,8 @@ impl ClusterClient {
             }
             false => error,
         })?;
-        let share = consumer_protocol::decode_assignment(&synced.assignment).ok_or_else(|| {
-            connection.receiver.peer.protocol_error("the group's leader sent no valid assignment")
-        })?;
+        let share = consumer_protocol::decode_assignment(&synced.assignment)
+            .ok_or_else(|| connection.protocol_error("the group's leader sent no valid assignment"))?;
         let partitions = share.into_iter().filter(|(name, _)| name == topic).map(|(_, partition)| partition);
         Ok((Generation { id: joined.generation_id, member_id: joined.member_id }, partitions.collect()))
     }

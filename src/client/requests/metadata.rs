@@ -131,7 +131,7 @@ impl ClusterClient {
     }
 
     pub(in crate::client) fn omitted(&self, name: &TopicName) -> ClientError {
-        self.bootstrap.receiver.peer.protocol_error(format_args!("its reply omits topic {name}"))
+        self.bootstrap.protocol_error(format_args!("its reply omits topic {name}"))
     }
 }
 

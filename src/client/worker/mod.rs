@@ -87,10 +87,10 @@ impl WorkerBuilder {
         if self.batch_records == 0 {
             return Err(Error::new(ErrorCode::InvalidConfig, "batch_records must be at least 1"));
         }
-        let leaders = LeaderCache::open(&self.client, &self.topic, false)?;
+        let leader_cache = LeaderCache::open(&self.client, &self.topic, false)?;
         Ok(Worker {
-            membership: Membership::join(&self.client, self.group, leaders.topic.name.clone())?,
-            leaders,
+            membership: Membership::join(&self.client, self.group, leader_cache.topic.name.clone())?,
+            leader_cache,
             sessions: BTreeMap::new(),
             turn: 0,
             held: None,
@@ -106,7 +106,7 @@ impl WorkerBuilder {
 /// Takes jobs from one topic. Dropping it sends its acknowledgements, releases its other jobs and leaves its group.
 pub struct Worker {
     membership: Membership,
-    leaders: LeaderCache,
+    leader_cache: LeaderCache,
     /// By the broker's address.
     sessions: BTreeMap<Arc<str>, ShareSession>,
     turn: usize,
@@ -167,7 +167,7 @@ impl Worker {
             };
             self.turn += 1;
             let leader = by_leader.keys().nth(self.turn % by_leader.len().max(1)).cloned();
-            if self.held.as_ref().is_some_and(|(giver, _)| Some(giver) != leader.as_ref()) {
+            if self.held.as_ref().is_some_and(|(holder, _)| Some(holder) != leader.as_ref()) {
                 _ = self.commit();
             }
             match leader.and_then(|leader| by_leader.remove_entry(&leader)) {
@@ -218,9 +218,10 @@ impl Worker {
 
     /// Whether the group has finished all of the topic's records, other than those that wait.
     pub(crate) fn is_queue_drained(&mut self) -> Result<bool, Error> {
-        let positions = self.leaders.cluster.share_positions(&self.membership.group)?;
+        let positions = self.leader_cache.cluster.share_positions(&self.membership.group)?;
         let mut drained_count = 0;
-        for (_, position) in positions.iter().filter(|(name, _)| name.topic == *self.leaders.topic.name) {
+        for (_, position) in positions.iter().filter(|(name, _)| name.topic == *self.leader_cache.topic.name)
+        {
             let unsupported = || {
                 Error::new(
                     ErrorCode::UnsupportedVersion,
@@ -230,18 +231,15 @@ impl Worker {
             let backlog = position.backlog.as_ref().ok_or_else(unsupported)?;
             drained_count += usize::from(backlog.lag == Some(backlog.waiting + backlog.dead_letters));
         }
-        Ok(drained_count >= self.leaders.leaders.len())
+        Ok(drained_count >= self.leader_cache.leaders.len())
     }
 
     fn assigned_by_leader(&mut self) -> Result<BTreeMap<Arc<str>, Vec<i32>>, Error> {
         let assigned = self.membership.assignment()?;
-        let leader_of = |leaders: &LeaderCache, partition: i32| {
-            leaders.leaders.get(partition as usize).cloned().flatten()
-        };
         let is_urgent = !self.failing_since.is_empty()
-            || assigned.iter().any(|&it| leader_of(&self.leaders, it).is_none());
-        if self.leaders.due_in(is_urgent).is_zero() {
-            match self.leaders.refresh(is_urgent) {
+            || assigned.iter().any(|&it| self.leader_cache.leader_of(it).is_none());
+        if self.leader_cache.due_in(is_urgent).is_zero() {
+            match self.leader_cache.refresh(is_urgent) {
                 Err(error)
                     if !error.is_retriable() || error.error_code() == ErrorCode::UnknownTopicOrPartition =>
                 {
@@ -253,13 +251,13 @@ impl Worker {
         self.failing_since.retain(|partition, _| assigned.binary_search(partition).is_ok());
         let (mut by_leader, mut leaderless) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for partition in assigned {
-            match leader_of(&self.leaders, partition) {
+            match self.leader_cache.leader_of(partition) {
                 Some(leader) => by_leader.entry(leader).or_default().push(partition),
                 None => leaderless.push(partition),
             }
         }
         if self.has_failed_for_too_long(&leaderless) {
-            return Err(no_leader(&self.leaders.topic, leaderless[0]));
+            return Err(no_leader(&self.leader_cache.topic, leaderless[0]));
         }
         Ok(by_leader)
     }
@@ -319,10 +317,10 @@ impl Worker {
         let session = match self.sessions.remove(leader) {
             Some(session) => Ok(session),
             None => self
-                .leaders
+                .leader_cache
                 .cluster
                 .open(leader)
-                .map(|it| ShareSession::new(it, &self.membership, self.leaders.topic.clone())),
+                .map(|it| ShareSession::new(it, &self.membership, self.leader_cache.topic.clone())),
         };
         let outcome = session.and_then(|mut session| {
             let exchange = session.exchange(acknowledgements, wanted)?;
@@ -342,6 +340,6 @@ impl Drop for Worker {
         _ = self.commit();
         // Closing a connection ends its session, which releases the other jobs.
         self.sessions.clear();
-        self.membership.leave(&mut self.leaders.cluster);
+        self.membership.leave(&mut self.leader_cache.cluster);
     }
 }

@@ -168,8 +168,6 @@ impl ShareSession {
         };
         let unreadable = |error| {
             self.connection
-                .receiver
-                .peer
                 .protocol_error(format_args!("cannot read {}: {error}", self.topic.label(partition)))
         };
         let mut records = unpacker.unpack(&bytes).map_err(unreadable)?.records.into_iter().peekable();

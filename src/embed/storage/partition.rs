@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::SystemTime;
 
 use futures::channel::{mpsc, oneshot};
 use futures::{StreamExt, future};
@@ -13,6 +12,7 @@ use futures::{StreamExt, future};
 use super::listeners::{CommitListeners, InFlight, InFlightPermit, report_appends};
 use super::reader::ReplicaHandle;
 use super::{AppendListener, CommitListener, LogReader, LogStorage};
+use crate::client::BorrowedRecord;
 use crate::embed::blocks::{BlockReplica, EncodedBlock, WriterCommand};
 use crate::embed::{Call, Handle};
 use crate::protocol::types::{Error, ErrorCode, Offset};
@@ -125,7 +125,7 @@ impl LogStorage for PartitionStorage {
         listener: Box<dyn AppendListener>,
     ) -> Result<(), Error> {
         let permit = InFlightPermit::take(&self.0.in_flight_bytes, block.len())?;
-        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let now_ms = BorrowedRecord::now_ms();
         let (command, progress) =
             WriterCommand::append(EncodedBlock::new(lowest_position, highest_position, block, now_ms)?);
         self.send(command, Some(InFlight { progress, listener, permit }))

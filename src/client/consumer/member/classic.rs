@@ -62,7 +62,7 @@ fn join(
         }
         state.member_id.clone_from(&member_id);
         match outcome.map_err(Error::from) {
-            Err(error) if is_fenced(&error) || error.code() == ErrorCode::MemberIdRequired.code() => {}
+            Err(error) if is_fenced(&error) || error.error_code() == ErrorCode::MemberIdRequired => {}
             outcome => return outcome.map(Some),
         }
     }

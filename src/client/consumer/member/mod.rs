@@ -135,6 +135,5 @@ pub fn is_fenced(error: &Error) -> bool {
         ErrorCode::UnknownMemberId,
         ErrorCode::StaleMemberEpoch,
     ]
-    .iter()
-    .any(|code| code.code() == error.code())
+    .contains(&error.error_code())
 }

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use super::payload::{RecordStamp, ValuePool, WriterId};
+use crate::client::MAX_INFLATED_BYTES;
 use crate::protocol::record::{self, BatchError, BatchHeader, Inflater, RecordView};
 use crate::protocol::types::Offset;
 
-const MAX_INFLATED_BYTES: usize = 256 << 20;
 const MAX_WRITERS: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::layout::Layout;
 use super::plan::{ReassignmentGoal, plan};
 use super::{POLL_INTERVAL, node_id, node_list};
-use crate::client::{ClusterClient, PartitionName};
+use crate::client::{ClusterClient, LogDirs, PartitionName};
 use crate::protocol::types::NodeId;
 use crate::tools::cli::output::{CommandError, print, print_stderr};
 use crate::tools::cli::parse;
@@ -74,15 +74,8 @@ pub fn run(cluster: &mut ClusterClient, args: &Args, json: bool) -> Result<bool,
     if let Some(unknown) = args.drain.iter().find(|node| !is_known(node)) {
         return Err(format!("there is no node {unknown}").into());
     }
-    let mut sizes = BTreeMap::new();
-    for answer in
-        cluster.log_dirs(nodes.iter().filter(|(_, node)| args.rebalance && node.is_live), None).into_values()
-    {
-        for (name, size_bytes) in answer?.sizes {
-            let largest = sizes.entry(name).or_default();
-            *largest = size_bytes.max(*largest);
-        }
-    }
+    let log_dirs = cluster.log_dirs(nodes.iter().filter(|(_, node)| args.rebalance && node.is_live), None);
+    let sizes = LogDirs::largest_sizes(log_dirs.into_values().collect::<Result<Vec<_>, _>>()?);
     let live = nodes.into_iter().filter(|(_, node)| node.is_live).map(|(id, node)| (id, node.rack));
     let (replicas, drain) = (args.replicas.map(usize::from), args.drain.iter().copied().collect());
     let goal = ReassignmentGoal { topics, replicas, drain, rebalance: args.rebalance.then_some(sizes) };

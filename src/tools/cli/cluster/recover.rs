@@ -32,7 +32,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Lack {
+enum RiskCause {
     NoCopy,
     OutOfSync,
 }
@@ -41,12 +41,13 @@ enum Lack {
 struct PartitionAtRisk {
     topic: String,
     partition: usize,
-    cause: Lack,
+    cause: RiskCause,
 }
 
-fn lack_of(state: &PartitionState, node: NodeId) -> Option<Lack> {
+fn risk_cause(state: &PartitionState, node: NodeId) -> Option<RiskCause> {
     let is_complete = state.isr.contains(&node) || state.eligible.contains(&node);
-    (!is_complete).then(|| if state.replicas.contains(&node) { Lack::OutOfSync } else { Lack::NoCopy })
+    (!is_complete)
+        .then(|| if state.replicas.contains(&node) { RiskCause::OutOfSync } else { RiskCause::NoCopy })
 }
 
 pub fn run(Args { data_dir, yes }: Args, json: bool) -> Result<bool, CommandError> {
@@ -75,7 +76,7 @@ pub fn run(Args { data_dir, yes }: Args, json: bool) -> Result<bool, CommandErro
     let at_risk = Vec::from_iter(image.topics().flat_map(|topic| {
         let each = topic.partitions.iter().enumerate();
         each.filter_map(|(partition, it)| {
-            Some(PartitionAtRisk { topic: topic.name.to_string(), partition, cause: lack_of(it, node)? })
+            Some(PartitionAtRisk { topic: topic.name.to_string(), partition, cause: risk_cause(it, node)? })
         })
     }));
     if !json {
@@ -133,8 +134,8 @@ fn describe(image: &Image, node: NodeId, at_risk: &[PartitionAtRisk]) -> String 
         }
     });
     lines.extend(at_risk.iter().map(|PartitionAtRisk { topic, partition, cause }| match cause {
-        Lack::NoCopy => format!("  {topic}-{partition}: this node has no copy"),
-        Lack::OutOfSync => format!("  {topic}-{partition}: this node's copy was not in sync"),
+        RiskCause::NoCopy => format!("  {topic}-{partition}: this node has no copy"),
+        RiskCause::OutOfSync => format!("  {topic}-{partition}: this node's copy was not in sync"),
     }));
     lines.push(CAVEAT.to_owned());
     if !image.lineage().bucket_writers.is_empty() {

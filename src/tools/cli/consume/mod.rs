@@ -123,23 +123,22 @@ impl Args {
 }
 
 fn run_consumer(args: &Args, printer: &mut Printer) -> Result<(), CommandError> {
-    connect(args).and_then(|mut consumer| {
-        if let Some(count) = args.tail {
-            tail::seek(args, &mut consumer, count, printer)?;
-        }
-        let outcome = consume(args, &mut consumer, printer);
-        if args.stats {
-            let stats = consumer.stats();
-            let report = serde_json::json!({
-                "records": stats.records,
-                "commits": stats.commits,
-                "rebalances": stats.rebalances,
-                "resumed_from": stats.resumed_from,
-            });
-            print_stderr(&report.to_string());
-        }
-        outcome
-    })
+    let mut consumer = connect(args)?;
+    if let Some(count) = args.tail {
+        tail::seek(args, &mut consumer, count, printer)?;
+    }
+    let outcome = consume(args, &mut consumer, printer);
+    if args.stats {
+        let stats = consumer.stats();
+        let report = serde_json::json!({
+            "records": stats.records,
+            "commits": stats.commits,
+            "rebalances": stats.rebalances,
+            "resumed_from": stats.resumed_from,
+        });
+        print_stderr(&report.to_string());
+    }
+    outcome
 }
 
 fn connect(args: &Args) -> Result<Consumer, CommandError> {
@@ -174,6 +173,11 @@ fn stop_on_signal(is_stopped: Arc<AtomicBool>) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether a command without an end keeps trying after this error.
+fn is_transient(error: &Error) -> bool {
+    error.is_retriable() && error.error_code() != ErrorCode::UnknownTopicOrPartition
+}
+
 fn consume(args: &Args, consumer: &mut Consumer, printer: &mut Printer) -> Result<(), CommandError> {
     let is_stopped = Arc::<AtomicBool>::default();
     if args.group.is_some() || args.offset_dir.is_some() || args.stats {
@@ -184,7 +188,6 @@ fn consume(args: &Args, consumer: &mut Consumer, printer: &mut Printer) -> Resul
         (args.count.unwrap_or(usize::MAX), args.count.is_none() && !args.stops_at_end());
     consumer.batch_records = args.batch_records as usize;
     while left > 0 && !is_stopped.load(Ordering::Relaxed) {
-        let is = |error: &Error, code: ErrorCode| error.code() == code.code();
         match consumer.process_some(POLL, |batch| {
             let records = batch.records.iter().map(|it| (batch.partition, it));
             printer.write(records.collect(), &mut left, &mut out)
@@ -192,7 +195,7 @@ fn consume(args: &Args, consumer: &mut Consumer, printer: &mut Printer) -> Resul
             Ok(_) if consumer.is_finished() => break,
             Ok(_) => {}
             Err(ConsumeError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => break,
-            Err(ConsumeError::Client(error)) if is(&error, ErrorCode::OffsetOutOfRange) => {
+            Err(ConsumeError::Client(error)) if error.error_code() == ErrorCode::OffsetOutOfRange => {
                 match consumer.skip_removed()? {
                     0 => return Err(error.into()),
                     skipped if args.skip_removed => {
@@ -206,9 +209,7 @@ fn consume(args: &Args, consumer: &mut Consumer, printer: &mut Printer) -> Resul
                     }
                 }
             }
-            Err(ConsumeError::Client(error))
-                if is_endless && error.is_retriable() && !is(&error, ErrorCode::UnknownTopicOrPartition) =>
-            {
+            Err(ConsumeError::Client(error)) if is_endless && is_transient(&error) => {
                 print_stderr(&format!("warning: {error}; still trying"));
             }
             Err(stop) => return Err(stop.into()),

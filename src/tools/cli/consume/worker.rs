@@ -8,9 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::printer::{ConsumeError, Printer};
-use super::{Args, POLL, WRITE_BYTES, stop_on_signal};
+use super::{Args, POLL, WRITE_BYTES, is_transient, stop_on_signal};
 use crate::client::{Outcome, Worker};
-use crate::protocol::types::ErrorCode;
 use crate::tools::cli::output::{CommandError, print_stderr};
 
 /// As in Kafka's clients. More would take most of a partition's locks from the other workers.
@@ -38,11 +37,7 @@ fn work(args: &Args, worker: &mut Worker, printer: &mut Printer) -> Result<(), C
     while left > 0 && !is_stopped.load(Ordering::Relaxed) {
         worker.batch_records = left.min(args.batch_records as usize).min(batch_records);
         let mut jobs = match worker.poll(POLL) {
-            Err(error)
-                if is_endless
-                    && error.is_retriable()
-                    && error.error_code() != ErrorCode::UnknownTopicOrPartition =>
-            {
+            Err(error) if is_endless && is_transient(&error) => {
                 print_stderr(&format!("warning: {error}; still trying"));
                 continue;
             }

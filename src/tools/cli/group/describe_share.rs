@@ -58,15 +58,10 @@ pub fn show(cluster: &mut ClusterClient, group: &GroupDescription, json: bool) -
     );
     let mut partitions = Vec::from_iter(positions.into_iter().map(PartitionReport::new));
     partitions.iter_mut().for_each(|it| it.lag_seconds = ages.get(&it.name).copied().flatten());
-    let settings = match cluster.settings(SettingsOwner::Group(id)) {
+    let configs = match cluster.own_settings(SettingsOwner::Group(id)) {
         Err(error) if error.code() == Some(ErrorCode::GroupAuthorizationFailed) => BTreeMap::new(),
-        settings => settings?,
+        configs => configs?,
     };
-    let configs = settings
-        .into_iter()
-        .filter(|(_, it)| it.own)
-        .filter_map(|(key, it)| Some((key, it.value?)))
-        .collect();
     let sum = |count: fn(&Counts) -> Option<u64>| {
         partitions.iter().filter_map(|it| count(&it.counts)).reduce(u64::saturating_add)
     };

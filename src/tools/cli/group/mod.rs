@@ -97,12 +97,8 @@ fn require_group(cluster: &mut ClusterClient, group: &str) -> Result<GroupDescri
     if let Some(found) = cluster.describe_group(group)? {
         return Ok(found);
     }
-    let settings = cluster
-        .settings(SettingsOwner::Group(group))
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|(_, it)| it.own);
-    let settings = Vec::from_iter(settings.filter_map(|(key, it)| Some(format!("{key}={}", it.value?))));
+    let settings = cluster.own_settings(SettingsOwner::Group(group)).unwrap_or_default();
+    let settings = Vec::from_iter(settings.iter().map(|(key, value)| format!("{key}={value}")));
     Err(match settings.is_empty() {
         true => format!("there is no group {group:?}; see `ringlane group list`").into(),
         false => {

@@ -14,20 +14,20 @@ pub fn show(
     all_configs: bool,
     json: bool,
 ) -> Result<bool, CommandError> {
-    let layout = cluster.describe_topics(Some(name)).map_err(|error| explain_error(error, name))?.pop();
-    let layout = layout.ok_or_else(|| format!("the broker's response omits topic {name}"))?;
+    let topic = cluster.describe_topics(Some(name)).map_err(|error| explain_error(error, name))?.pop();
+    let topic = topic.ok_or_else(|| format!("the broker's response omits topic {name}"))?;
     let mut settings = cluster.settings(SettingsOwner::Topic(name))?;
-    let (notes, sizes) = (cluster.without_effect(&settings)?, cluster.partition_sizes(Some(&layout))?);
+    let (notes, sizes) = (cluster.without_effect(&settings)?, cluster.partition_sizes(Some(&topic))?);
     let size_of =
         |&partition: &i32| sizes.get(&PartitionName { topic: name.to_string(), partition }).copied();
     settings.retain(|_, setting| all_configs || setting.own);
     let (ends, mut failures) =
-        cluster.reachable_offsets(name, &layout.partitions.keys().copied().collect(), OffsetSpec::Latest)?;
+        cluster.reachable_offsets(name, &topic.partitions.keys().copied().collect(), OffsetSpec::Latest)?;
     // Ask only the leaders that responded, to avoid a second timeout.
     let (starts, more) =
         cluster.reachable_offsets(name, &ends.keys().copied().collect(), OffsetSpec::Earliest)?;
     failures.extend(more);
-    let partitions = layout.partitions.iter().map(|(index, placement)| {
+    let partitions = topic.partitions.iter().map(|(index, placement)| {
         (index, placement, starts.get(index).map(|it| it.0), ends.get(index).map(|it| it.0))
     });
     print(&if json {
@@ -37,10 +37,10 @@ pub fn show(
                 "start": start, "end": end, "size_bytes": size_of(index),
             })
         });
-        json!({ "topic": layout.name, "partitions": partitions.collect::<Vec<_>>(), "configs": settings })
+        json!({ "topic": topic.name, "partitions": partitions.collect::<Vec<_>>(), "configs": settings })
             .to_string()
     } else {
-        let TopicSummary { partitions: count, replicas, .. } = layout.summary(&sizes);
+        let TopicSummary { partitions: count, replicas, .. } = topic.summary(&sizes);
         let rows = partitions.map(|(index, it, start, end)| {
             [
                 index.to_string(),

@@ -139,8 +139,8 @@ fn warn_of_settings_without_effect(cluster: &mut ClusterClient, name: &TopicName
 }
 
 fn list(cluster: &mut ClusterClient, internal: bool, json: bool) -> Result<bool, CommandError> {
-    let (layouts, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes(None)?);
-    let topics = layouts.iter().filter(|it| internal || !it.is_internal).map(|it| it.summary(&sizes));
+    let (topics, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes(None)?);
+    let topics = topics.iter().filter(|it| internal || !it.is_internal).map(|it| it.summary(&sizes));
     print(&if json {
         json!({ "topics": topics.collect::<Vec<_>>() }).to_string()
     } else {
