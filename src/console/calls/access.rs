@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, CallError, Session, answer, done};
+use super::{CallError, CallResult, Session, done, respond};
 use crate::client::SaltedPassword;
 use crate::config::Secret;
 use crate::protocol::types::ErrorCode;
@@ -17,14 +17,14 @@ struct UserArguments {
     password: Option<Secret>,
 }
 
-pub fn list_users(session: &Session) -> Answer {
+pub fn list_users(session: &Session) -> CallResult {
     let users = session.connect()?.users()?.into_iter().map(|(user, hashes)| {
         json!({ "user": user, "mechanisms": Vec::from_iter(hashes.iter().map(|hash| hash.mechanism().name())) })
     });
-    answer(&Vec::from_iter(users))
+    respond(&Vec::from_iter(users))
 }
 
-pub fn set_user(session: &Session) -> Answer {
+pub fn set_user(session: &Session) -> CallResult {
     let UserArguments { user, password } = session.arguments()?;
     let password = password.map(|it| it.0).unwrap_or_default();
     check_user_name(&user).and(check_password(&password)).map_err(CallError::invalid)?;
@@ -33,25 +33,25 @@ pub fn set_user(session: &Session) -> Answer {
     done()
 }
 
-pub fn delete_user(session: &Session) -> Answer {
+pub fn delete_user(session: &Session) -> CallResult {
     session.connect()?.replace_credentials(&session.arguments::<UserArguments>()?.user, &[])?;
     done()
 }
 
-/// The answer is null if ACLs are off.
-pub fn list_acls(session: &Session) -> Answer {
+/// The response is null if ACLs are off.
+pub fn list_acls(session: &Session) -> CallResult {
     match session.connect()?.acls(&AclFilter::default()) {
         Err(error) if error.code() == Some(ErrorCode::SecurityDisabled) => done(),
-        acls => answer(&acls?),
+        acls => respond(&acls?),
     }
 }
 
-pub fn create_acl(session: &Session) -> Answer {
+pub fn create_acl(session: &Session) -> CallResult {
     session.connect()?.create_acls(&session.arguments::<Vec<Acl>>()?)?;
     done()
 }
 
-pub fn delete_acl(session: &Session) -> Answer {
+pub fn delete_acl(session: &Session) -> CallResult {
     let Acl { kind, pattern, name, principal, host, operation, permission } = session.arguments()?;
     session.connect()?.delete_acls(&[AclFilter {
         kind: Some(kind),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::topics::topic_name;
-use super::{Answer, CallError, Session, answer, done};
+use super::{CallError, CallResult, Session, done, respond};
 use crate::client::{
     ByTopic, ClusterClient, GroupDescription, GroupSummary, OffsetChange, PartitionName, ResetTarget,
 };
@@ -40,14 +40,14 @@ fn find(session: &Session) -> Result<(ClusterClient, GroupDescription, GroupArgu
     Ok((cluster, group, arguments))
 }
 
-pub fn list(session: &Session) -> Answer {
+pub fn list(session: &Session) -> CallResult {
     let mut cluster = session.connect()?;
     let groups = cluster.list_groups()?;
     let lags = cluster.total_lags(&groups, LAG_TIMEOUT)?;
-    answer(&Vec::from_iter(groups.into_iter().zip(lags).map(|(summary, lag)| GroupRow { summary, lag })))
+    respond(&Vec::from_iter(groups.into_iter().zip(lags).map(|(summary, lag)| GroupRow { summary, lag })))
 }
 
-pub fn describe(session: &Session) -> Answer {
+pub fn describe(session: &Session) -> CallResult {
     let (mut cluster, group, _) = find(session)?;
     let positions = cluster.group_positions(&group.summary.group, group.is_share_group())?;
     let partitions = cluster.partition_lags(&group, &positions, LAG_TIMEOUT)?;
@@ -58,10 +58,10 @@ pub fn describe(session: &Session) -> Answer {
             "dead_letters": it.dead_letters, "problem": it.problem,
         }))
     });
-    answer(&json!({ "group": group, "partitions": partitions, "backlogs": Vec::from_iter(backlogs) }))
+    respond(&json!({ "group": group, "partitions": partitions, "backlogs": Vec::from_iter(backlogs) }))
 }
 
-pub fn preview_reset(session: &Session) -> Answer {
+pub fn preview_reset(session: &Session) -> CallResult {
     let (mut cluster, group, GroupArguments { topic, target, .. }) = find(session)?;
     let target = target.ok_or_else(|| CallError::invalid("A reset needs a target."))?;
     let committed = cluster.group_positions(&group.summary.group, group.is_share_group())?;
@@ -73,17 +73,17 @@ pub fn preview_reset(session: &Session) -> Answer {
     for of_topic in &chosen {
         changes.extend(cluster.plan_offsets(of_topic, &committed, target)?);
     }
-    answer(&changes)
+    respond(&changes)
 }
 
-pub fn reset(session: &Session) -> Answer {
+pub fn reset(session: &Session) -> CallResult {
     let (mut cluster, group, arguments) = find(session)?;
     group.check_no_members().map_err(CallError::invalid)?;
     cluster.reset_offsets(&arguments.group, group.is_share_group(), &arguments.changes)?;
     done()
 }
 
-pub fn delete(session: &Session) -> Answer {
+pub fn delete(session: &Session) -> CallResult {
     let (mut cluster, group, arguments) = find(session)?;
     group.check_no_members().map_err(CallError::invalid)?;
     cluster.delete_group(&arguments.group)?;

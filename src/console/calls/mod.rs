@@ -23,8 +23,8 @@ use crate::server::{ConsoleCall, ConsoleError, LocalTransport};
 const READ_TIMEOUT: Duration = Duration::from_secs(4);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(12);
 
-type Answer = Result<Vec<u8>, CallError>;
-type Handler = fn(&Session) -> Answer;
+type CallResult = Result<Vec<u8>, CallError>;
+type Handler = fn(&Session) -> CallResult;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Access {
@@ -72,7 +72,7 @@ fn find(name: &str) -> Option<(Access, Handler)> {
 
 pub fn run(call: ConsoleCall, transport: &LocalTransport) -> Result<Vec<u8>, ConsoleError> {
     let refuse = |status, message: String| Err(ConsoleError { status, message });
-    let Some((access, answer)) = find(&call.name) else {
+    let Some((access, handler)) = find(&call.name) else {
         return refuse(StatusCode::NOT_FOUND, "There is no such call. Load the page again.".to_owned());
     };
     if let Some(restriction) = call.restriction.filter(|_| access != Access::Overview) {
@@ -81,7 +81,7 @@ pub fn run(call: ConsoleCall, transport: &LocalTransport) -> Result<Vec<u8>, Con
     let timeout = if access == Access::Write { WRITE_TIMEOUT } else { READ_TIMEOUT };
     let client =
         Client::in_process(transport.on_behalf_of(call.user.clone())).timeout(timeout).named("console");
-    Ok(answer(&Session { call, client })?)
+    Ok(handler(&Session { call, client })?)
 }
 
 impl Session {
@@ -94,14 +94,14 @@ impl Session {
     }
 }
 
-fn answer(value: &impl Serialize) -> Answer {
-    Ok(serde_json::to_vec(value).expect("an answer is plain data"))
+fn respond(value: &impl Serialize) -> CallResult {
+    Ok(serde_json::to_vec(value).expect("a response is plain data"))
 }
 
-fn done() -> Answer {
-    answer(&())
+fn done() -> CallResult {
+    respond(&())
 }
 
-fn describe_session(Session { call, .. }: &Session) -> Answer {
-    answer(&json!({ "user": call.user.principal, "restriction": call.restriction.map(|it| it.to_string()) }))
+fn describe_session(Session { call, .. }: &Session) -> CallResult {
+    respond(&json!({ "user": call.user.principal, "restriction": call.restriction.map(|it| it.to_string()) }))
 }

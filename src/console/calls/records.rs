@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::record_view::RecordViewer;
 use super::topics::topic_name;
-use super::{Answer, CallError, Session, WRITE_TIMEOUT, answer};
+use super::{CallError, CallResult, Session, WRITE_TIMEOUT, respond};
 use crate::client::{OffsetSpec, RecordFilter, RegistryClient, ScanRange, SchemaVersion, TopicScanner};
 use crate::protocol::types::{Offset, Record, StoredRecord, TopicName};
 use crate::registry::SchemaId;
@@ -62,7 +62,7 @@ struct SendArguments {
 }
 
 /// Where each partition starts, and where its committed records end. Both are null without a leader.
-pub fn ranges(session: &Session) -> Answer {
+pub fn ranges(session: &Session) -> CallResult {
     let (RangesArguments { topic, time }, mut cluster) = (session.arguments()?, session.connect()?);
     let topic = topic_name(&topic)?;
     let partitions = cluster.partitions(&topic)?;
@@ -77,10 +77,10 @@ pub fn ranges(session: &Session) -> Answer {
         };
         json!({ "partition": partition, "start": start, "end": end })
     });
-    answer(&Vec::from_iter(ranges))
+    respond(&Vec::from_iter(ranges))
 }
 
-pub fn scan(session: &Session) -> Answer {
+pub fn scan(session: &Session) -> CallResult {
     let ScanArguments { topic, mut ranges, is_backwards, search, limit } = session.arguments()?;
     let (filter, topic) = (search.parse::<RecordFilter>().map_err(CallError::invalid)?, topic_name(&topic)?);
     let (mut cluster, started, limit) = (session.connect()?, Instant::now(), limit.clamp(1, STEP_RECORDS));
@@ -109,7 +109,7 @@ pub fn scan(session: &Session) -> Answer {
         records.append(&mut found);
         stepped += 1;
     }
-    answer(&json!({ "ranges": ranges[..stepped], "records": records, "bytes": scanner.bytes_read }))
+    respond(&json!({ "ranges": ranges[..stepped], "records": records, "bytes": scanner.bytes_read }))
 }
 
 fn read(session: &Session, arguments: &RecordArguments) -> Result<StoredRecord, CallError> {
@@ -122,13 +122,13 @@ fn read(session: &Session, arguments: &RecordArguments) -> Result<StoredRecord, 
         .ok_or_else(|| CallError::missing(format!("Partition {partition} has no record at offset {offset}.")))
 }
 
-pub fn get(session: &Session) -> Answer {
+pub fn get(session: &Session) -> CallResult {
     let arguments: RecordArguments = session.arguments()?;
     let record = read(session, &arguments)?;
-    answer(&RecordViewer::new(session, &arguments.topic).view(arguments.partition, &record, WHOLE_BYTES))
+    respond(&RecordViewer::new(session, &arguments.topic).view(arguments.partition, &record, WHOLE_BYTES))
 }
 
-pub fn send(session: &Session) -> Answer {
+pub fn send(session: &Session) -> CallResult {
     let SendArguments { topic, partition, key, value, headers, subject } = session.arguments()?;
     let to_encode = value.as_ref().filter(|_| subject.is_some());
     if headers.get().len().max(to_encode.map_or(0, String::len)) > MAX_PARSED_BYTES {
@@ -155,7 +155,7 @@ pub fn send(session: &Session) -> Answer {
 }
 
 /// Sends a stored record's key, value and headers again, byte for byte. In its own topic it keeps its partition.
-pub fn resend(session: &Session) -> Answer {
+pub fn resend(session: &Session) -> CallResult {
     let arguments: RecordArguments = session.arguments()?;
     let StoredRecord { key, value, headers, .. } = read(session, &arguments)?;
     let to = arguments.to.as_ref().unwrap_or(&arguments.topic);
@@ -163,12 +163,12 @@ pub fn resend(session: &Session) -> Answer {
     produce(session, &topic_name(to)?, partition, &Record { key, value, headers, timestamp: None })
 }
 
-fn produce(session: &Session, topic: &TopicName, partition: Option<i32>, record: &Record) -> Answer {
+fn produce(session: &Session, topic: &TopicName, partition: Option<i32>, record: &Record) -> CallResult {
     // A producer would create a topic whose name was mistyped.
     session.connect()?.partitions(topic)?;
     let producer =
         session.client.producer(&**topic).linger(Duration::ZERO).delivery_timeout(WRITE_TIMEOUT).connect()?;
     let delivery =
         partition.map_or_else(|| producer.send(record), |partition| producer.send_to(partition, record))?;
-    answer(&json!({ "partition": delivery.partition(), "offset": delivery.wait()? }))
+    respond(&json!({ "partition": delivery.partition(), "offset": delivery.wait()? }))
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Answer, Session, answer};
+use super::{CallResult, Session, respond};
 use crate::client::RegistryClient;
 use crate::registry::Method;
 
@@ -15,9 +15,9 @@ struct RegistryArguments {
     body: Option<Box<RawValue>>,
 }
 
-pub fn forward(session: &Session) -> Answer {
+pub fn forward(session: &Session) -> CallResult {
     let RegistryArguments { method, target, body } = session.arguments()?;
-    answer(&RegistryClient::new(session.connect()?).call_with_text::<Box<RawValue>>(
+    respond(&RegistryClient::new(session.connect()?).call_with_text::<Box<RawValue>>(
         method,
         target,
         body.as_deref().map_or("", RawValue::get),

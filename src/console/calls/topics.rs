@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Answer, CallError, Session, answer, done};
+use super::{CallError, CallResult, Session, done, respond};
 use crate::client::{
     ClientError, ClusterClient, NewTopic, OffsetSpec, PartitionName, SettingsOwner, TopicChange,
     TopicDescription, TopicSummary,
@@ -67,14 +67,14 @@ fn row(
     TopicRow { summary: topic.summary(sizes), offsets: offsets.sum() }
 }
 
-pub fn list(session: &Session) -> Answer {
+pub fn list(session: &Session) -> CallResult {
     let mut cluster = session.connect()?;
     let (topics, sizes) = (cluster.describe_topics(None)?, cluster.partition_sizes(None)?);
     let offsets = starts_and_ends(&mut cluster, &topics)?;
-    answer(&Vec::from_iter(topics.iter().map(|topic| row(topic, &sizes, &offsets))))
+    respond(&Vec::from_iter(topics.iter().map(|topic| row(topic, &sizes, &offsets))))
 }
 
-pub fn describe(session: &Session) -> Answer {
+pub fn describe(session: &Session) -> CallResult {
     let (name, mut cluster) =
         (topic_name(&session.arguments::<TopicArguments>()?.topic)?, session.connect()?);
     let topics = cluster.describe_topics(Some(&name))?;
@@ -98,7 +98,7 @@ pub fn describe(session: &Session) -> Answer {
             .map(|(key, it)| json!({ "key": key, "value": it.value, "own": it.own, "help": it.help }));
         Vec::from_iter(rows)
     });
-    answer(&json!({
+    respond(&json!({
         "summary": row(topic, &sizes, offsets),
         "partitions": Vec::from_iter(partitions),
         "settings": settings,
@@ -106,7 +106,7 @@ pub fn describe(session: &Session) -> Answer {
     }))
 }
 
-pub fn create(session: &Session) -> Answer {
+pub fn create(session: &Session) -> CallResult {
     let (arguments, mut cluster) = (session.arguments::<TopicArguments>()?, session.connect()?);
     let topic = NewTopic {
         name: topic_name(&arguments.topic)?,
@@ -122,14 +122,14 @@ pub fn create(session: &Session) -> Answer {
     done()
 }
 
-pub fn alter(session: &Session) -> Answer {
+pub fn alter(session: &Session) -> CallResult {
     let arguments: TopicArguments = session.arguments()?;
     let change = TopicChange { partitions: arguments.partitions, settings: arguments.settings()? };
     session.connect()?.alter_topic(&topic_name(&arguments.topic)?, &change)?;
     done()
 }
 
-pub fn delete(session: &Session) -> Answer {
+pub fn delete(session: &Session) -> CallResult {
     session.connect()?.delete_topic(&topic_name(&session.arguments::<TopicArguments>()?.topic)?)?;
     done()
 }
