@@ -2,17 +2,21 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::MetadataRequest;
 
 use super::partition_queue::{MAX_IN_FLIGHT, SealedBatch};
 use super::shared::{ProducerState, SharedProducer};
 use crate::client::threads::{lock, wait};
-use crate::client::{BrokerConnection, PartitionBatch, PendingProduce};
+use crate::client::{Acks, BrokerConnection, PartitionBatch, PendingProduce};
 use crate::protocol::types::{Error, Offset};
 
 /// A request takes no further batch once it holds this much.
 const TARGET_REQUEST_BYTES: usize = 1 << 20;
 const UNKNOWN_OFFSET: Offset = Offset(-1);
+/// With `acks=0` no response shows that the broker has closed a connection, so one that was idle is tried first.
+const PROBE_AFTER: Duration = Duration::from_millis(100);
 
 /// A partition's index, and its queue's `attempt` at the time of sending.
 type SendAttempt = (usize, u64);
@@ -21,6 +25,7 @@ pub struct LeaderSender {
     shared: Arc<SharedProducer>,
     leader: Arc<str>,
     connection: Option<BrokerConnection>,
+    sent_at: Instant,
     in_flight: VecDeque<(PendingProduce, Vec<SendAttempt>)>,
     /// The partition that is checked first. It rotates so that none starves.
     first_partition: usize,
@@ -34,7 +39,14 @@ enum SenderStep {
 
 impl LeaderSender {
     pub fn new(shared: Arc<SharedProducer>, leader: Arc<str>) -> Self {
-        Self { shared, leader, connection: None, in_flight: VecDeque::new(), first_partition: 0 }
+        Self {
+            shared,
+            leader,
+            connection: None,
+            sent_at: Instant::now(),
+            in_flight: VecDeque::new(),
+            first_partition: 0,
+        }
     }
 
     /// Runs until the broker leads no partition, or the connection fails.
@@ -110,6 +122,9 @@ impl LeaderSender {
 
     fn send(&mut self, due_batches: Vec<(SendAttempt, SealedBatch)>) -> Result<(), Error> {
         let SharedProducer { settings, topic, .. } = &*self.shared;
+        if matches!(settings.acks, Acks::None) && self.sent_at.elapsed() >= PROBE_AFTER {
+            self.connection.take_if(|it| it.call(&MetadataRequest::default()).is_err());
+        }
         let connection = match &mut self.connection {
             Some(connection) => connection,
             none => none.insert(BrokerConnection::open(&self.leader, &settings.client.options)?),
@@ -122,6 +137,7 @@ impl LeaderSender {
             batches.push(PartitionBatch { partition: send_attempt.0 as i32, bytes: (**sealed).clone()? });
             send_attempts.push(send_attempt);
         }
+        self.sent_at = Instant::now();
         match connection.sender.produce(topic, settings.acks, &batches)? {
             Some(pending) => self.in_flight.push_back((pending, send_attempts)),
             None => self.complete(send_attempts, std::iter::repeat(Ok(UNKNOWN_OFFSET))),

@@ -117,6 +117,7 @@ impl Shared {
                 if std::mem::replace(&mut epoch, JOIN_EPOCH) != JOIN_EPOCH {
                     self.leave(&mut cluster);
                 }
+                pause = RETRY_AFTER;
                 continue;
             }
             let was_joining = epoch == JOIN_EPOCH;

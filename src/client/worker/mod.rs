@@ -122,7 +122,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Hands each job of one poll to `handle`, and commits the outcomes. Returns the number of jobs, which is 0 if none
+    /// Hands each job of one poll to `handle`, and commits the outcomes. Returns how many it handled, which is 0 if none
     /// came within `timeout`. Locks are renewed between jobs, but not during one.
     ///
     /// It fails with `INVALID_RECORD_STATE` if a job outlasted its lock, and the worker can go on after that.
@@ -132,7 +132,7 @@ impl Worker {
         timeout: Duration,
         mut handle: impl FnMut(&Job) -> Outcome,
     ) -> Result<usize, Error> {
-        let (jobs, mut renewed_at) = (self.poll(timeout)?, Instant::now());
+        let (jobs, mut renewed_at, mut handled) = (self.poll(timeout)?, Instant::now(), 0);
         let mut handle_all = || {
             for job in &jobs {
                 if renewed_at.elapsed() >= self.renewal_interval {
@@ -140,12 +140,13 @@ impl Worker {
                     self.renew()?;
                 }
                 self.acknowledge(job, handle(job));
+                handled += 1;
             }
             self.commit()
         };
         match handle_all() {
-            Err(error) if error.error_code() == ErrorCode::InvalidRecordState => Err(error),
-            _ => Ok(jobs.len()),
+            Err(error) if !error.is_retriable() => Err(error),
+            _ => Ok(handled),
         }
     }
 

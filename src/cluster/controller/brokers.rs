@@ -9,7 +9,7 @@ use super::partition_change::PartitionChange;
 use super::sessions::BrokerSessions;
 use super::{BrokerRegistration, ControllerError};
 use crate::cluster::metadata::{
-    Broker, BrokerState, CONTROLLER_ONLY_HOST, MetadataCommand, ReplicaDefaults, ReplicaRole,
+    Broker, BrokerState, CONTROLLER_ONLY_HOST, MetadataCommand, PartitionState, ReplicaDefaults, ReplicaRole,
 };
 use crate::config::Durability;
 use crate::protocol::types::{ErrorCode, NodeId};
@@ -198,7 +198,15 @@ impl PartitionChange<'_> {
         match lost {
             DataLoss::Disk => {
                 self.remove_from_isr_and_elr(node);
-                self.state.last_known.retain(|each| *each != node);
+                let PartitionState { isr, eligible, last_known, last_known_behind, .. } = &mut self.state;
+                last_known.retain(|each| *each != node);
+                // Those lack acknowledged records, so that only an unclean election may choose them.
+                if isr.is_empty()
+                    && eligible.is_empty()
+                    && last_known.iter().all(|it| last_known_behind.contains(it))
+                {
+                    last_known.clear();
+                }
             }
             // A sole replica keeps leading. A new epoch tells its readers where offsets may have been used again.
             _ if self.state.replicas == [node] => {

@@ -26,7 +26,7 @@ impl MetadataDraft<'_> {
         }
         let affects_elections = changes.iter().any(|change| matches!(change, PolicyChange::Setting { .. }));
         if !changes.is_empty() {
-            self.push(MetadataCommand::ChangePolicy(changes));
+            self.try_push(MetadataCommand::ChangePolicy(changes))?;
         }
         if let Some((what, limit, _)) =
             LIMITS.into_iter().find(|(_, limit, count)| count(self.image.policy()) > *limit)

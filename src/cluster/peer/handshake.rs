@@ -102,6 +102,8 @@ pub struct PeerSecurity {
 enum Side {
     Connecting,
     Accepting,
+    /// The accepting side, when it tells the other node to stop for good.
+    Superseding,
 }
 
 /// The inputs of both sides' proofs of the secret.
@@ -173,12 +175,20 @@ impl Link {
         let (link, secret) = (Self::new(stream), secret.map(|secret| (hmac_key(secret), io.random())));
         let hello_bytes = postcard::to_stdvec(&(hello, secret.as_ref().map(|(_, random)| random)))?;
         link.send(&(MAGIC, VERSION), vec![hello_bytes.into()]).await?;
-        match (link.receive_handshake_result::<Option<u128>>().await?, secret) {
+        let challenge = match link.receive_handshake::<Result<Option<u128>, _>>().await?.0 {
+            Err(HandshakeError::Superseded(_)) if secret.is_some() => Err(HandshakeError::Secret),
+            other => other,
+        };
+        match (challenge?, secret) {
             (None, None) => {}
             (Some(theirs), Some((key, own))) => {
                 let proofs = SecretProofs { key, nonces: [own, theirs], hello };
                 link.send(&proofs.make(Side::Connecting), Vec::new()).await?;
-                proofs.check(Side::Accepting, &link.receive_handshake_result::<Vec<u8>>().await?)?;
+                let (result, payload) = link.receive_handshake::<Result<Vec<u8>, _>>().await?;
+                if matches!(result, Err(HandshakeError::Superseded(_))) {
+                    proofs.check(Side::Superseding, &payload)?;
+                }
+                proofs.check(Side::Accepting, &result?)?;
             }
             _ => return Err(HandshakeError::Secret.into()),
         }
@@ -223,10 +233,18 @@ impl Link {
                     nonces: [theirs, own],
                     hello: &hello,
                 });
-                let proven = candidates.find(|proofs| proofs.check(Side::Connecting, &proof).is_ok());
-                let checked =
-                    proven.ok_or(HandshakeError::Secret).and_then(|it| hello.check(image).map(|()| it));
-                link.send_handshake_result(checked.map(|proofs| proofs.make(Side::Accepting))).await?;
+                let Some(proofs) = candidates.find(|proofs| proofs.check(Side::Connecting, &proof).is_ok())
+                else {
+                    return Err(link.reject(HandshakeError::Secret).await);
+                };
+                let checked = hello.check(image).map(|()| proofs.make(Side::Accepting));
+                let is_superseded = matches!(checked, Err(HandshakeError::Superseded(_)));
+                link.send(
+                    &checked,
+                    Vec::from_iter(is_superseded.then(|| proofs.make(Side::Superseding).into())),
+                )
+                .await?;
+                checked?;
             }
         }
         Ok((link, hello))
@@ -242,10 +260,6 @@ impl Link {
 
     async fn reject(&self, error: HandshakeError) -> PeerError {
         self.send_handshake_result(Err::<(), _>(error)).await.expect_err("it is a refusal")
-    }
-
-    async fn receive_handshake_result<T: DeserializeOwned>(&self) -> Result<T, PeerError> {
-        Ok(self.receive_handshake::<Result<T, HandshakeError>>().await?.0?)
     }
 
     async fn receive_handshake<T: DeserializeOwned>(&self) -> Result<(T, bytes::Bytes), PeerError> {

@@ -26,7 +26,7 @@ const MAX_BATCH: usize = 256;
 pub struct Multiplexer<Request, Response> {
     io: Io,
     timeout: Duration,
-    outgoing: mpsc::UnboundedSender<(u64, Request)>,
+    outgoing: mpsc::UnboundedSender<((u64, Request), ())>,
     waiting: RefCell<BTreeMap<u64, oneshot::Sender<Response>>>,
     next_id: Cell<u64>,
     broken: Flag,
@@ -60,7 +60,7 @@ impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multipl
     /// `None` if there was no response, in which case the request may still take effect.
     pub async fn call(&self, request: Request) -> Option<Response> {
         let (id, (sender, response)) = (self.next_id.replace(self.next_id.get() + 1), oneshot::channel());
-        self.outgoing.unbounded_send((id, request)).ok()?;
+        self.outgoing.unbounded_send(((id, request), ())).ok()?;
         self.waiting.borrow_mut().insert(id, sender);
         let Some(response) = self.io.timeout(self.timeout, response).await else {
             self.broken.set();
@@ -94,7 +94,7 @@ where
                 let (slot, responses) = (slots.acquire(1).await, responses.clone());
                 let response = handle(request);
                 io.spawn("multiplexed request", async move {
-                    drop((responses.unbounded_send((id, response.await)), slot));
+                    drop(responses.unbounded_send(((id, response.await), slot)));
                 });
                 pacer.pace().await;
             }
@@ -103,9 +103,14 @@ where
     select(pin!(receive_requests), pin!(send_all(&link, queued))).await;
 }
 
-async fn send_all<T: Serialize>(link: &Link, queued: mpsc::UnboundedReceiver<T>) -> Option<()> {
+/// Each message's guard is kept until the message has been sent.
+async fn send_all<T: Serialize, Guard>(
+    link: &Link,
+    queued: mpsc::UnboundedReceiver<(T, Guard)>,
+) -> Option<()> {
     let mut queued = queued.ready_chunks(MAX_BATCH);
     loop {
-        link.send(&queued.next().await?, Vec::new()).await.ok()?;
+        let (messages, _guards): (Vec<_>, Vec<_>) = queued.next().await?.into_iter().unzip();
+        link.send(&messages, Vec::new()).await.ok()?;
     }
 }

@@ -117,6 +117,32 @@ fn a_listener_that_cannot_prove_the_secret_is_not_trusted() {
 }
 
 #[test]
+fn a_listener_without_the_secret_cannot_declare_the_cluster_replaced() {
+    for has_challenge in [false, true] {
+        let sim = Sim::new(0);
+        let node = sim.node(Disk::default());
+        let (io, address) = (node.boot(), HostPort { host: node.host.to_string(), port: PORT });
+        let listener = io.listen(node.bind(PORT)).unwrap();
+        let claim = async {
+            let link = Link::new(io.adopt(listener.accept().await?)?);
+            link.receive::<()>().await?;
+            if has_challenge {
+                link.send(&Ok::<_, HandshakeError>(Some(1_u128)), Vec::new()).await?;
+                link.receive::<Vec<u8>>().await?;
+            }
+            link.send(&Err::<(), _>(HandshakeError::Superseded("x".to_owned())), Vec::new())
+                .await
+                .map(|()| link)
+        };
+        let hello =
+            PeerHello { cluster_id: Some("ours".to_owned()), node: NodeId(2), purpose: LinkPurpose::Raft };
+        let (security, to) = (security(Some("a")), PeerDestination { address, hello });
+        let (client, server) = node.run(join(Link::connect(&io, &security, &to), claim)).unwrap();
+        assert!(matches!(client, Err(PeerError::Refused(HandshakeError::Secret))) && server.is_ok());
+    }
+}
+
+#[test]
 fn another_protocol_is_refused_at_its_first_bytes() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());

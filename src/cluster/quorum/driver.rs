@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use raft::eraftpb::{Entry, EntryType, Message, MessageType};
@@ -37,6 +37,8 @@ pub struct RaftDriver {
     /// The index of the last entry whose proposer was told that the result is unknown.
     last_unknown_index: u64,
     election_ticks: usize,
+    /// The previous process may have just acknowledged a leader, which Raft does not remember.
+    withholds_votes_until: Option<Instant>,
 }
 
 pub fn new_raft(storage: RaftStorage) -> Result<RawNode<RaftStorage>, QuorumError> {
@@ -63,10 +65,12 @@ impl RaftDriver {
         metadata_log: MetadataLog,
         storage: RaftStorage,
     ) -> Result<Self, QuorumError> {
+        let (now, raft) = (quorum.io.now(), new_raft(storage)?);
         let driver = Self {
-            membership: MembershipTracker::new(quorum.io.now()),
+            withholds_votes_until: (raft.raft.term > 0).then(|| now + MIN_ELECTION_TIMEOUT),
+            membership: MembershipTracker::new(now),
             quorum,
-            raft: new_raft(storage)?,
+            raft,
             metadata_log,
             pending: BTreeMap::new(),
             last_unknown_index: 0,
@@ -163,8 +167,10 @@ impl RaftDriver {
                     return Err(QuorumError::LostEntries { last, known: message.commit });
                 }
                 self.record_contact(message.from);
-                // Raft rejects only irrelevant messages, such as a response from a former member.
-                let _ = self.raft.step(*message);
+                if !self.withholds_vote(&message) {
+                    // Raft rejects only irrelevant messages, such as a response from a former member.
+                    let _ = self.raft.step(*message);
+                }
             }
             DriverInput::RaftMessage(RaftMessage::MembershipRequest(request)) => {
                 self.on_membership_request(request)
@@ -179,6 +185,13 @@ impl RaftDriver {
             DriverInput::TransferLeadership => self.transfer_leadership(),
         }
         Ok(self.metadata_log.log.health()?)
+    }
+
+    /// A leader that hands over has given up its claim.
+    fn withholds_vote(&self, message: &raft::eraftpb::Message) -> bool {
+        matches!(message.msg_type, MessageType::MsgRequestVote | MessageType::MsgRequestPreVote)
+            && message.context != raft::CAMPAIGN_TRANSFER
+            && Some(self.quorum.io.now()) < self.withholds_votes_until
     }
 
     async fn propose(&mut self, term: u64, data: Bytes) -> Result<u64, QuorumError> {

@@ -231,7 +231,12 @@ fn non_kafka_listener(
     let (names, protocol) = match explicit.get(&key("security.protocol")) {
         Some(entry) => (vec![name], protocol_of(entry)),
         None => {
-            (vec![name, most_secure], SecurityProtocol { sasl: !mechanisms.is_empty(), tls: tls.is_some() })
+            // What is set for a Kafka listener of the same name must not weaken this one.
+            let own = Some(name).filter(|name| others.iter().all(|it| !is_same_listener(&it.name, name)));
+            (
+                own.into_iter().chain([&**most_secure]).collect(),
+                SecurityProtocol { sasl: !mechanisms.is_empty(), tls: tls.is_some() },
+            )
         }
     };
     let security = ListenerLookup { explicit, names, cause }.security(protocol, warnings)?;

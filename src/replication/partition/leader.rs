@@ -273,7 +273,6 @@ impl Partition {
         let (start, high_watermark) = (log.start_offset(), log.high_watermark());
         let change = self.with_leader(|leader| {
             leader.fail_writes(|write| write.deadline <= now, &PartitionError::TimedOut);
-            leader.first_batches.remove_expired(now);
             // Changes to the high watermark and the log start are sent here, since a message for each would
             // cost too much. Only a follower with consumers gets each high watermark at once.
             leader.complete_fetches(|request| {

@@ -97,6 +97,11 @@ impl Partition {
         }
     }
 
+    /// Gives their share of the shard's budget back, also on a partition that gets no more writes.
+    pub fn expire_retries(&self) {
+        drop(self.with_leader(|leader| leader.first_batches.remove_expired(self.io.now())));
+    }
+
     fn check_min_isr(&self, acks: RequiredAcks) -> Result<(), PartitionError> {
         let has_enough = self.with_confirmed_leader(|leader| leader.isr_tracker.has_min_isr())?
             || matches!(acks, RequiredAcks::Leader) && !self.must_wait_for_isr();

@@ -15,6 +15,8 @@ use crate::shard::Shard;
 pub const CALL_PREFIX: &str = "/api/";
 /// Room for a record of the default maximum size, escaped in JSON.
 const MAX_CALL_BYTES: usize = 8 << 20;
+/// For a caller who can only look, and has not logged in.
+const MAX_RESTRICTED_CALL_BYTES: usize = 16 << 10;
 
 pub trait Console: Send + Sync {
     /// The content type and the text of the file at this path.
@@ -89,7 +91,8 @@ pub async fn call(
     if !is_json || browser::is_cross_site(&head.headers) {
         return http::text(StatusCode::FORBIDDEN, "Only the console's own page may make this call.");
     }
-    let (arguments, _charge) = match body::read(shard, body, MAX_CALL_BYTES).await {
+    let max_bytes = if restriction.is_some() { MAX_RESTRICTED_CALL_BYTES } else { MAX_CALL_BYTES };
+    let (arguments, _charge) = match body::read(shard, body, max_bytes).await {
         Ok(read) => read,
         Err(error) => return http::text(StatusCode::BAD_REQUEST, &error.to_string()),
     };

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
+use crate::server::stall_timeout::StallTimeout;
 use crate::shard::{MemoryCharge, Shard};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,8 +29,10 @@ pub async fn read(
 ) -> Result<(Bytes, MemoryCharge), BodyError> {
     let read = async {
         let (mut bytes, mut charge) = (Vec::new(), shard.budget.empty_charge());
+        let mut stall_timeout = StallTimeout::new(shard);
         while bytes.len() as u64 + body.size_hint().lower() <= max_bytes as u64 {
-            let Some(frame) = body.frame().await else {
+            let next = stall_timeout.wait(body.frame().map(Ok)).await.map_err(|_| BodyError::Late)?;
+            let Some(frame) = next else {
                 charge.end_overdraft();
                 return Ok((bytes.into(), charge));
             };

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use crate::config::Secret;
@@ -144,15 +145,19 @@ pub enum JsonResponse {
     },
 }
 
+/// A request's `id`, as text. A tree of JSON can take a hundred times the memory that its line is charged.
+pub type RequestId = Option<Box<RawValue>>;
+
 /// Returns the line's `id`, if it has one, even when the request is invalid.
-pub fn parse(line: &[u8]) -> (Value, Result<JsonRequest, Error>) {
+pub fn parse(line: &[u8]) -> (RequestId, Result<JsonRequest, Error>) {
     let invalid = |cause: &dyn std::fmt::Display| Error::new(ErrorCode::InvalidRequest, cause);
     match serde_json::from_slice(line) {
         Ok(Value::Object(mut fields)) => {
-            (fields.remove("id").unwrap_or_default(), request(fields).map_err(|cause| invalid(&cause)))
+            let id = fields.remove("id").map(|id| to_raw_value(&id).expect("keys are text"));
+            (id, request(fields).map_err(|cause| invalid(&cause)))
         }
-        Ok(_) => (Value::Null, Err(invalid(&"a request is a JSON object"))),
-        Err(cause) => (Value::Null, Err(invalid(&format_args!("the line is not JSON: {cause}")))),
+        Ok(_) => (None, Err(invalid(&"a request is a JSON object"))),
+        Err(cause) => (None, Err(invalid(&format_args!("the line is not JSON: {cause}")))),
     }
 }
 
@@ -170,10 +175,10 @@ fn request(mut fields: Map<String, Value>) -> Result<JsonRequest, String> {
     })
 }
 
-pub fn print(id: Value, result: Result<JsonResponse, Error>) -> Vec<u8> {
+pub fn print(id: RequestId, result: Result<JsonResponse, Error>) -> Vec<u8> {
     #[derive(Serialize)]
     struct Envelope {
-        id: Value,
+        id: RequestId,
         ok: bool,
         #[serde(flatten)]
         result: JsonResponse,

@@ -14,7 +14,6 @@ use futures::FutureExt;
 use lines::{Line, LineReader, MAX_LINE_BYTES};
 use messages::JsonResponse;
 pub use messages::ReadRecord;
-use serde_json::Value;
 
 use super::close_reason::CloseReason;
 use super::connection;
@@ -71,7 +70,7 @@ async fn process_requests(
             Line::TooLong => {
                 let when = if client.is_authenticated() { "" } else { " before authentication" };
                 (
-                    Value::Null,
+                    None,
                     Err(Error::new(
                         ErrorCode::MessageTooLarge,
                         format!("a line may have {max_bytes} bytes{when}"),

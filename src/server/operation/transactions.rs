@@ -28,6 +28,8 @@ pub struct ProducerTransactionState {
     is_open: bool,
     /// Set when an operation fails, since it may still have taken effect.
     must_abort: bool,
+    /// Set while the outcome of a commit or an abort is unknown. A new step might join either transaction.
+    is_ending: bool,
 }
 
 impl OperationSession {
@@ -66,6 +68,7 @@ impl OperationSession {
             added_partitions,
             is_open: false,
             must_abort: false,
+            is_ending: false,
         })
     }
 
@@ -160,6 +163,7 @@ impl OperationSession {
         }
         state.check_not_failed()?;
         if state.is_open {
+            state.is_ending = true;
             let request = EndTxnRequest::default()
                 .with_transactional_id(text(&state.id).into())
                 .with_producer_id(state.producer.id.0.into())
@@ -168,7 +172,10 @@ impl OperationSession {
             let response = self
                 .call_coordinator((Transaction, &state.id), 3, request, |response| response.error_code)
                 .await?;
-            check(response.error_code, None, || format!("ending the transaction of {:?}", state.id))?;
+            let ended =
+                check(response.error_code, None, || format!("ending the transaction of {:?}", state.id));
+            state.is_ending = ended.as_ref().is_err_and(Error::is_retriable);
+            ended?;
             (state.is_open, state.added_partitions) = (false, BTreeSet::new());
         }
         Ok(())
@@ -184,6 +191,10 @@ impl ProducerTransactionState {
 
     fn begin_step(&mut self) -> Result<(), Error> {
         self.check_not_failed()?;
+        if self.is_ending {
+            let message = "the commit or abort of this transaction has failed; call it again";
+            return Err(Error::new(ErrorCode::InvalidTxnState, message));
+        }
         (self.is_open, self.must_abort) = (true, true);
         Ok(())
     }

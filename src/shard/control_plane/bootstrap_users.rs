@@ -44,7 +44,7 @@ impl ControlPlane {
     /// Must run before this node authenticates a client, so that all nodes give the same SASL response for a
     /// user that does not exist.
     pub async fn agree_on_decoy_secret(self: &Rc<Self>) -> Result<(), String> {
-        let uses_sasl = self.config.listeners.iter().any(|it| !it.security.mechanisms.is_empty());
+        let uses_sasl = self.config.all_listeners().any(|it| !it.security.mechanisms.is_empty());
         if !uses_sasl || self.shard.router.borrow().image().policy().decoy_secret.is_some() {
             return Ok(());
         }

@@ -92,8 +92,10 @@ impl ControlPlane {
                 Some((Ok((_, reply)), false)) => return self.decided(Ok(reply)),
             }
         }
-        let must_propagate =
-            matches!(request, ControllerRequest::ChangePolicy(_) | ControllerRequest::ConfigureTopic { .. });
+        let must_propagate = match &request {
+            ControllerRequest::ChangePolicy(changes) => !changes.is_empty(),
+            other => matches!(other, ControllerRequest::ConfigureTopic { .. }),
+        };
         let admin_lock =
             if request.is_administrative() { Some(self.admin_lock.acquire(1).await) } else { None };
         // Probe before taking the lock, so that fencing does not wait for a disk that is busy with

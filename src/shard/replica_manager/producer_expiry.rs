@@ -47,6 +47,7 @@ impl ReplicaManager {
             if self.shard.io.timeout(TICK, self.shard.stopping.wait()).await.is_some() {
                 return;
             }
+            self.partitions.borrow().values().for_each(|partition| partition.expire_retries());
             if self.shard.io.now() - checked_at >= period {
                 let mut pacer = self.shard.io.pacer();
                 for log in self.logs(|log| log.producer_count() > 0) {

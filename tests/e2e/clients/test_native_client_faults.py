@@ -156,3 +156,14 @@ def test_a_group_is_shared_with_confluent_kafka(client, address, binary, tmp_pat
             fill(400)
             assert stayer.poll() is None
     assert sorted(ours() + theirs()) == [(partition, n) for partition in range(4) for n in range(100)]
+
+
+def test_records_without_acknowledgements_are_not_written_to_a_connection_that_was_closed(brokers, binary):
+    broker = brokers(settings={"connections.max.idle.ms": 300}).start()
+    topic, commands = broker.client().topic(), Commands(binary, broker.address)
+    with commands.running("produce", topic, "--acks", "0", stdin=PIPE) as producer:
+        for count in (1, 2):
+            producer.stdin.write(b"line\n")
+            producer.stdin.flush()
+            until(lambda count=count: broker.client().end_offset(topic) == count, "the record")
+            assert broker.client().is_closed_without_response()

@@ -119,6 +119,28 @@ def test_client_that_trickles_a_huge_frame_cannot_keep_producers_out(brokers):
     until(lambda: "so slow" in broker.log, "the reason in the log")
 
 
+def test_http_bodies_that_stall_are_dropped_for_a_producer(brokers):
+    broker = brokers(shards=1, settings=SMALL_BUDGET)
+    admin = Admin(broker)
+    producer = broker.start().client()
+    topic = producer.topic()
+    head = "POST /api/record/send HTTP/1.1\r\nHost: {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n"
+
+    def begin(host):
+        stalled = socket.create_connection(("127.0.0.1", admin.port), timeout=15)
+        stalled.sendall(head.format(host, 8 * MIB).encode())
+        return stalled
+
+    with begin("foreign.test") as foreign:
+        assert b"more than 16384 bytes" in foreign.recv(1000)
+    with begin("127.0.0.1") as stalled:
+        stalled.sendall(bytes(8 * MIB - 1))
+        for _ in range(3):
+            producer.append(topic, LARGE_BATCH)
+        # Its own timeout is 30 s.
+        assert b"did not arrive in time" in stalled.recv(1000)
+
+
 def test_responses_behind_a_waiting_fetch_do_not_starve_it(brokers):
     broker = brokers(shards=1, settings=SMALL_BUDGET).start()
     client = broker.client()

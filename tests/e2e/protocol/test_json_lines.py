@@ -194,6 +194,18 @@ def test_an_oversized_line_is_not_buffered_and_the_connection_lives(brokers, jso
     assert json_client.say(PING)["ok"]
 
 
+def test_the_id_of_a_waiting_request_takes_no_more_memory_than_its_line(brokers, json_clients):
+    broker = brokers(flags=JSON_PORT).start()
+    topic, large_id = json_clients(broker).topic(), [{"": 0}] * 100_000
+    waiting = [json_clients(broker) for _ in range(12)]
+    for client in waiting:
+        client.send("fetch", id=large_id, topic=topic, partition=0, offset=0, max_wait_ms=FOR_EVER_MS)
+        assert json_clients(broker).call("metadata", id=large_id)["id"] == large_id
+    status = Path(f"/proc/{broker.process.pid}/status").read_text()
+    # Each id is a tree of over 60 MiB while it is parsed.
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024 < 500
+
+
 def test_pipelined_lines_are_applied_and_answered_in_order(json_client):
     produce = {"op": "produce", "topic": json_client.topic(), "partition": 0, "records": [{"value": "aGk="}]}
     lines = [json.dumps(produce | {"id": n} if n % 2 else {"id": n}) for n in range(200)]

@@ -165,6 +165,22 @@ fn a_damaged_replica_leaves_the_isr_and_the_last_one_stays_last_known() {
 }
 
 #[test]
+fn a_replica_that_is_known_to_be_behind_does_not_take_over_from_a_wiped_one() {
+    let mut cluster = Cluster::of(2);
+    let key = cluster.partition(&[1, 2], &[("durability", "write")]);
+    cluster.silence(&[1, 2]);
+    cluster.reboot(1);
+    cluster.reboot(2);
+    cluster.report(1, key, 0, 5);
+    cluster.report(2, key, 0, 4);
+    let (leader, behind) = (cluster.state(key).leader, cluster.state(key).last_known_behind.clone());
+    assert_eq!((leader, behind), (Some(NodeId(1)), vec![NodeId(2)]));
+    cluster.wipe(1);
+    cluster.report(2, key, 0, 4);
+    assert!(cluster.state(key).is_lost(), "{}", cluster.roles(key));
+}
+
+#[test]
 fn a_stale_or_malformed_isr_change_is_refused_and_changes_nothing() {
     let mut cluster = Cluster::of(4);
     let key = cluster.partition(&[1, 2, 3], &[]);

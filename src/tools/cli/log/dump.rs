@@ -28,7 +28,7 @@ pub fn run(path: PathBuf, json: bool) -> Result<bool, CommandError> {
         };
         let dumped = offline::dump(&disk, &path, is_dir, &mut show).await;
         match dumped.and_then(|()| out.flush().map_err(OfflineError::Output)) {
-            Err(OfflineError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(true),
+            Err(OfflineError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(is_intact),
             other => Ok(other.map(|()| is_intact)?),
         }
     })
