@@ -124,7 +124,8 @@ def test_http_bodies_that_stall_are_dropped_for_a_producer(brokers):
     admin = Admin(broker)
     producer = broker.start().client()
     topic = producer.topic()
-    head = "POST /api/record/send HTTP/1.1\r\nHost: {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n"
+    head = "POST /api/record/send HTTP/1.1\r\nContent-Type: application/json\r\n"
+    head += "Host: {}\r\nContent-Length: {}\r\n\r\n"
 
     def begin(host):
         stalled = socket.create_connection(("127.0.0.1", admin.port), timeout=15)

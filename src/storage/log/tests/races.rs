@@ -145,7 +145,7 @@ fn compaction_appends_checkpoints_and_deletion_may_all_overlap() {
 #[test]
 fn a_deletion_that_waited_for_a_roll_leaves_the_new_segment_alone() {
     let mut rig = Rig::new(0, config(Durability::Fsync));
-    let batch = [rig.model.push(&BatchSpec::of([1], 1500).by(0), rig.io.wall_ms())];
+    let batch = [rig.model.push(&BatchSpec::of([1], 1500), rig.io.wall_ms())];
     let append = || async { rig.log().append(&batch, LeaderEpoch(0)).await.remove(0).unwrap().base_offset };
     rig.node.run(append()).unwrap();
     let (retried, deleted) = rig.node.run(join(append(), rig.log().delete_records(Offset(1)))).unwrap();
