@@ -71,8 +71,8 @@ impl Writer {
             false => format!("cluster {:?}", last.cluster_id),
         };
         format!(
-            "the bucket belongs to {owner}, so this cluster does not write to it. Give this one another prefix in \
-             {BUCKET_URL}, or use `ringlane restore` to take the bucket's contents over"
+            "the bucket belongs to {owner}, so this cluster does not write to it. If that one was restored to \
+             replace this one, stop this one. Otherwise give this one another prefix in {BUCKET_URL}"
         )
     }
 

@@ -130,7 +130,7 @@ fn gather(cluster: &mut ClusterClient, flags: &str) -> Result<ClusterStatus, Com
             }
             true => placement.leader.is_none().then(|| offline_reason(&name, &placement, flags)),
             false => Some(format!(
-                "Node {} does not answer, and only a controller can replace it",
+                "No answer comes from node {}, and only a controller can elect another leader",
                 node_list(&unresponsive)
             )),
         };
