@@ -22,6 +22,7 @@ use crate::runtime::io::{RuntimeError, ShardThread, ThreadOptions, oneshot};
 use crate::runtime::log_level::SetLogLevel;
 use crate::security::tls::TlsStore;
 use crate::shard::{self, CONTROL_SHARD, Shard, ShardSetup};
+use crate::storage::bucket::MANIFESTS;
 
 /// Descriptors for a shard's rings and wake-ups, and for files that it opens briefly.
 const SHARD_DESCRIPTORS: usize = 32;
@@ -117,7 +118,11 @@ impl BrokerServer {
             );
         }
         let threads = cpus.len().min(MAX_BUCKET_THREADS);
-        let bucket = config.bucket.as_ref().map(|bucket| BucketClient::open(bucket, threads)).transpose()?;
+        let bucket = config
+            .bucket
+            .as_ref()
+            .map(|bucket| BucketClient::open(bucket, MANIFESTS, threads))
+            .transpose()?;
         let (mailboxes, (control, control_mailbox)) =
             (Mailboxes::for_shards(cpus.len()), shard::control_mailbox());
         // Half of the descriptors are for the logs.

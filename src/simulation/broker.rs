@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 
 use super::history::{EraId, RESTORE_FAILED};
-use super::plan::MAIN_TOPIC;
+use super::plan::{MAIN_TOPIC, PARTITIONS};
 use crate::api::{Mailboxes, Services};
 use crate::archive::{self, RestoreOptions, RestoreReport};
 use crate::cluster::metadata::Image;
@@ -209,6 +209,18 @@ impl SimBroker {
         segments.retain(|entry| entry.name.ends_with(".log") && entry.size_bytes > 0);
         if let [first, _, ..] = &segments[..] {
             disk.flip_bit(&dir.join(&first.name), 8 * HEADER_BYTES);
+        }
+    }
+
+    /// Gives the main topic's directories their contents from `older`. The node must be down.
+    pub fn roll_back_main_topic(&self, older: &Disk) {
+        let mut disk = self.node.disk();
+        for dir in (0..PARTITIONS).map(|index| self.config.data_dir.join(format!("{MAIN_TOPIC}-{index}"))) {
+            let files = |disk: &Disk| {
+                Vec::from_iter(disk.list(&dir).into_iter().flatten().map(|it| dir.join(it.name)))
+            };
+            files(&disk).iter().for_each(|path| disk.delete(path));
+            files(older).iter().for_each(|path| disk.put(path, older.contents(path).unwrap()));
         }
     }
 

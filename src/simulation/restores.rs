@@ -16,7 +16,7 @@ use super::workload::schemas::SchemaWorkload;
 use super::workload::transaction_checker::TransactionChecker;
 use crate::archive::RestoreOptions;
 use crate::protocol::record::{BatchHeader, batches};
-use crate::protocol::types::{LeaderEpoch, Offset, SCHEMAS_TOPIC};
+use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::sim::{Disk, Sim};
 use crate::storage::bucket::{Manifest, RestorePoint, parse_manifest_name};
@@ -110,7 +110,6 @@ pub fn check_restored(
     let partitions = Vec::from_iter(partitions);
     let has_topics = restored.image().topic(MAIN_TOPIC).is_some()
         && clients.plan.topics.iter().all(|it| it.is_plain() || restored.image().topic(it.name).is_some());
-    let schemas = expected.schemas.filter(|_| restored.image().topic(SCHEMAS_TOPIC).is_some());
     restored.run_checked(RESTORE_FAILED, async move {
         for (partition, is_same_topic) in partitions {
             let (start, headers, end) = read_log(&clients, partition).await;
@@ -158,7 +157,7 @@ pub fn check_restored(
         if let Some(table) = expected.table.filter(|_| has_topics) {
             table.check_restored(&clients, &committed).await;
         }
-        if let Some(schemas) = schemas {
+        if let Some(schemas) = expected.schemas {
             schemas.check_restored(&clients).await;
         }
     });

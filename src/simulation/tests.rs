@@ -128,6 +128,11 @@ fn leading_with_a_wiped_copy_is_caught() {
 }
 
 #[test]
+fn electing_a_restarted_replica_without_a_comparison_is_caught() {
+    assert_caught(PlantedBug::TrustRestartedReplica, DATA_LOST);
+}
+
+#[test]
 fn reusing_offsets_that_were_given_up_is_caught() {
     assert_caught(PlantedBug::ReuseLostOffsets, RECORD_SKIPPED);
 }

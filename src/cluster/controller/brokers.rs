@@ -74,6 +74,9 @@ impl MetadataDraft<'_> {
             _ => DataLoss::Nothing,
         };
         sessions.renew(node, now);
+        if self.image.broker(node).is_some() && self.image.brokers().nth(1).is_some() {
+            self.log_ends.note_start(node, now);
+        }
         let (epoch, state) = (self.image.version(), BrokerState::Active);
         self.push(MetadataCommand::SetBroker(Broker {
             id: node,

@@ -1,5 +1,8 @@
 //! Partition leader election. The order of preference is: the ISR, the eligible leader replicas, the last
 //! known replica with the longest log, and finally an unclean election if that is allowed.
+//!
+//! A log can lose its end unnoticed while its node is down: recovery takes a flipped bit there for a torn write, or the
+//! disk is an older copy. So a replica that has just started leads only after its log has been compared with others.
 
 use std::cmp::Reverse;
 
@@ -21,7 +24,7 @@ impl MetadataDraft<'_> {
         for &(key, leader_epoch, last_epoch, end) in ends {
             if let Some(state) = self.image.partition(key)
                 && (state.leader, state.leader_epoch) == (None, leader_epoch)
-                && state.last_known.contains(&node)
+                && state.replicas.contains(&node)
             {
                 let report = LogEndReport { incarnation, leader_epoch, log_end: (last_epoch, end) };
                 self.log_ends.insert(key, node, report);
@@ -62,7 +65,9 @@ impl PartitionChange<'_> {
         let find = |wanted| complete.clone().find(|node| self.broker_is(*node, wanted));
         // A degraded broker is better than none: with a full disk it still serves reads and deletions.
         if let Some(node) = find(BrokerState::Active).or_else(|| find(BrokerState::Degraded)) {
-            self.make_leader(node);
+            let chosen =
+                if state.isr.contains(&node) { Some(node) } else { self.most_complete_replica(node) };
+            chosen.into_iter().for_each(|node| self.make_leader(node));
         } else if let Some(node) = self.replica_with_longest_log() {
             tracing::warn!(
                 "{}-{}: every in-sync replica may have lost records; node {node} has the longest log, and is elected leader",
@@ -77,6 +82,32 @@ impl PartitionChange<'_> {
         {
             self.make_leader_uncleanly(node);
         }
+    }
+
+    /// `first` is the eligible replica whose turn it is. `None` while it is to wait for the others' log ends.
+    fn most_complete_replica(&self, first: NodeId) -> Option<NodeId> {
+        let PartitionState { replicas, eligible, .. } = &self.state;
+        // Nodes of the first level report nothing.
+        if replicas.len() == 1 || self.image.feature_level() < FeatureLevel::SECOND {
+            return Some(first);
+        }
+        let reported =
+            |&node: &NodeId| Some((self.current_report(node)?, node)).filter(|_| self.is_active(node));
+        let candidates = Vec::from_iter(eligible.iter().filter_map(reported));
+        if candidates.len() < 2 && !replicas.iter().all(|node| reported(node).is_some()) {
+            if self.log_ends.has_just_started(first) {
+                return None;
+            }
+            if reported(&first).is_none() {
+                return Some(first);
+            }
+        }
+        let longest =
+            |best: (LogEnd, NodeId), other: (LogEnd, NodeId)| if other.0 > best.0 { other } else { best };
+        let best = candidates.into_iter().reduce(longest)?;
+        // A longer log of the same epoch contains the shorter one. One of a later epoch need not, unless it is eligible.
+        let same_epoch = replicas.iter().filter_map(reported).filter(|((epoch, _), _)| *epoch == best.0.0);
+        Some(same_epoch.fold(best, longest).1)
     }
 
     fn elect_preferred(&mut self) -> Result<(), ControllerError> {
@@ -183,12 +214,15 @@ impl PartitionChange<'_> {
         self.state.last_known.contains(&node) && self.reported_log_end(node).is_none()
     }
 
-    /// The log end that the node's current process has reported since the partition lost its leader.
     fn reported_log_end(&self, node: NodeId) -> Option<LogEnd> {
+        self.current_report(node).filter(|_| self.state.last_known.contains(&node))
+    }
+
+    /// The log end that the node's current process has reported since the partition lost its leader.
+    fn current_report(&self, node: NodeId) -> Option<LogEnd> {
         let report = self.log_ends.get(self.key, node)?;
-        let current = self.state.last_known.contains(&node)
-            && report.leader_epoch == self.state.leader_epoch
+        let is_current = report.leader_epoch == self.state.leader_epoch
             && report.incarnation == self.image.broker(node)?.incarnation;
-        current.then_some(report.log_end)
+        is_current.then_some(report.log_end)
     }
 }

@@ -1,9 +1,14 @@
 //! The log ends that replicas report for leaderless partitions, so that the longest log can be elected.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use crate::cluster::metadata::Image;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
+
+/// How long a node that has just started waits for other replicas' log ends before it may lead. It covers the fencing
+/// of a dead leader, and nodes that start a little later.
+const COMPARISON_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A log's last epoch and end offset. The epoch is compared first, since an older epoch's tail may have been
 /// superseded.
@@ -15,26 +20,43 @@ pub struct LogEndReport {
     pub log_end: LogEnd,
 }
 
-/// At most one report for each last known replica of a leaderless partition.
 #[derive(Default)]
-pub struct LogEndReports(BTreeMap<(PartitionKey, NodeId), LogEndReport>);
+pub struct LogEndReports {
+    /// At most one for each replica of a leaderless partition.
+    reports: BTreeMap<(PartitionKey, NodeId), LogEndReport>,
+    /// When each node that has just started registered.
+    started_at: BTreeMap<NodeId, Instant>,
+}
 
 impl LogEndReports {
     pub fn get(&self, key: PartitionKey, node: NodeId) -> Option<&LogEndReport> {
-        self.0.get(&(key, node))
+        self.reports.get(&(key, node))
     }
 
     pub fn insert(&mut self, key: PartitionKey, node: NodeId, report: LogEndReport) {
-        self.0.insert((key, node), report);
+        self.reports.insert((key, node), report);
     }
 
     pub fn remove(&mut self, key: PartitionKey, node: NodeId) {
-        self.0.remove(&(key, node));
+        self.reports.remove(&(key, node));
+    }
+
+    pub fn note_start(&mut self, node: NodeId, now: Instant) {
+        self.started_at.insert(node, now);
+    }
+
+    pub fn has_just_started(&self, node: NodeId) -> bool {
+        self.started_at.contains_key(&node)
+    }
+
+    /// Returns whether some node has now waited long enough.
+    pub fn expire_starts(&mut self, now: Instant) -> bool {
+        self.started_at.extract_if(.., |_, at| now.duration_since(*at) >= COMPARISON_TIMEOUT).count() > 0
     }
 
     /// Drops the reports for deleted partitions and for earlier leader epochs.
     pub fn prune(&mut self, image: &Image) {
-        self.0.retain(|(key, _), report| {
+        self.reports.retain(|(key, _), report| {
             image.partition(*key).is_some_and(|state| state.leader_epoch == report.leader_epoch)
         });
     }

@@ -156,6 +156,12 @@ impl Controller {
                 }
             });
         }
+        #[cfg(test)]
+        if self.planted_bug == Some(crate::protocol::types::PlantedBug::TrustRestartedReplica)
+            && draft.log_ends.expire_starts(now + Duration::from_secs(3600))
+        {
+            draft.reconcile_all();
+        }
         if renews_session {
             draft.raise_feature_level(&self.announced);
         }
@@ -179,6 +185,9 @@ impl Controller {
             draft.add_internal_topic_replicas();
             draft.edit_changed(self.maintained.as_ref(), |partition| partition.maybe_complete_reassignment());
             draft.remove_unused_brokers();
+        }
+        if draft.log_ends.expire_starts(now) {
+            draft.reconcile_all();
         }
         let interval = Duration::from_millis(self.config.leader_imbalance_check_ms);
         let due = self.config.auto_leader_rebalance

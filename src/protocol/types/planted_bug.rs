@@ -18,6 +18,8 @@ pub enum PlantedBug {
     /// A follower keeps its log although it missed the removal of tombstones.
     KeepStaleReplica,
     ReuseLostOffsets,
+    /// A replica that has just started may lead before its log has been compared with another.
+    TrustRestartedReplica,
     /// The only replica of a partition may lead although it has lost its data.
     LeadWithWipedCopy,
     /// A group coordinator applies the offsets that it loads to any topic of the same name, even a re-created

@@ -34,6 +34,9 @@ const MIN_QUEUED_BYTES: usize = 64 << 10;
 const BATCH_BYTES: usize = 512 << 10;
 /// After a restore or a loss of records, clients may still hold ids that the log lacks.
 const SKIPPED_IDS: i32 = 100_000;
+/// 2026-01-01. An id after a skip is also at least the seconds since then, so that a second restore of the same point
+/// passes the ids that were given out after the first.
+const ID_EPOCH_S: i64 = 1_767_225_600;
 /// Only a skip after lost records leaves a wider gap at the end of a log.
 const MAX_USUAL_GAP: i64 = 1 << 31;
 
@@ -163,7 +166,8 @@ impl Leader {
         let Replayed { mut state, next, is_last_writer, records_end, .. } = self.current().await?;
         state.capacity_bytes = self.shard.config.memory_limit_bytes.unwrap_or(DEFAULT_SHARD_MEMORY_BYTES);
         let skip = self.may_have_lost_records(log, records_end).then(|| {
-            state.highest_id = state.highest_id.saturating_add(SKIPPED_IDS);
+            let by_time = (self.shard.io.wall_ms() / 1000 - ID_EPOCH_S).clamp(0, (i32::MAX / 2).into());
+            state.highest_id = state.highest_id.saturating_add(SKIPPED_IDS).max(by_time as i32);
             Change::HighestId(state.highest_id)
         });
         let (policy, topic, now_ms) = (self.policy(), self.topic, self.shard.io.wall_ms());
@@ -202,7 +206,12 @@ impl Leader {
     /// Whether a restore, a recovery or an unclean election has come after the last record.
     fn may_have_lost_records(&self, log: &Log, records_end: Offset) -> bool {
         let last_epoch = log.epoch_at(Offset(records_end.0 - 1)).map_or(0, |epoch| epoch.0);
-        self.epoch.0 - last_epoch >= LEADER_EPOCH_MARGIN || log.end_offset().0 - records_end.0 > MAX_USUAL_GAP
+        // The topic itself may be newer than the restore point.
+        let is_first_of_successor = records_end == Offset(0)
+            && self.shard.router.borrow().image().lineage().former_cluster_id.is_some();
+        is_first_of_successor
+            || self.epoch.0 - last_epoch >= LEADER_EPOCH_MARGIN
+            || log.end_offset().0 - records_end.0 > MAX_USUAL_GAP
     }
 
     fn unfit_topic(&self) -> Option<RegistryError> {

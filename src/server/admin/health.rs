@@ -67,6 +67,9 @@ pub fn readiness(
         Stage::Serving if !matches!(state, Some(BrokerState::Active | BrokerState::Degraded)) => {
             "the controller has fenced this node"
         }
+        Stage::Serving if !control.has_caught_up(replicas) => {
+            "catching up: it has yet to copy what it missed, so do not stop another node"
+        }
         Stage::Serving if offline > 0 && offline == replicas.len() => "every replica on this node is offline",
         Stage::Serving if offline + full == 0 => return Ok("ready".to_owned()),
         Stage::Serving => {

@@ -17,7 +17,7 @@ mod startup;
 mod submit;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -26,11 +26,13 @@ use futures::lock::Mutex;
 
 use super::{ReplicaManager, Shard};
 use crate::cluster::controller::Controller;
+use crate::cluster::metadata::{PartitionState, Topic};
 use crate::cluster::peer::RpcClient;
 use crate::cluster::quorum::{Quorum, QuorumError};
 use crate::config::{BrokerConfig, HostPort};
-use crate::protocol::types::{FeatureLevel, FeatureLevelRange, NodeId};
+use crate::protocol::types::{FeatureLevel, FeatureLevelRange, NodeId, PartitionKey};
 use crate::runtime::io::{Flag, Instant, Io, Semaphore, Signal, unless};
+use crate::shard::ReplicaStatus;
 
 pub use bootstrap_users::BOOTSTRAP_USERS_FILE;
 pub use disk_health::DiskFault;
@@ -94,6 +96,7 @@ pub struct ControlPlane {
     last_heartbeat: Cell<Option<Instant>>,
     /// The unused rest of this process's block of producer ids. A restart skips these ids.
     producer_ids: Mutex<Range<i64>>,
+    has_caught_up: Cell<bool>,
     registered: Flag,
     session_ended: Flag,
     closing: Flag,
@@ -115,6 +118,22 @@ impl ControlPlane {
     /// Whether the partitions are open, so that followers can be served.
     pub fn has_recovered(&self) -> bool {
         self.published_version.get().is_some() && !self.closing.is_set()
+    }
+
+    /// Whether this process has been in sync with every partition that has a leader to copy from. A replica that a
+    /// reassignment adds does not count.
+    pub fn has_caught_up(&self, replicas: &[ReplicaStatus]) -> bool {
+        let (router, node) = (self.shard.router.borrow(), self.quorum.node_id());
+        let is_behind = |state: &PartitionState| {
+            state.leader.is_some() && state.original_replicas().contains(&node) && !state.isr.contains(&node)
+        };
+        let offline = BTreeSet::from_iter(replicas.iter().filter(|it| !it.is_in_service).map(|it| it.key));
+        let is_topic_behind = |topic: &Arc<Topic>| {
+            let is_offline = |index| offline.contains(&PartitionKey { topic: topic.id, index });
+            topic.partitions.iter().zip(0..).any(|(state, index)| is_behind(state) && !is_offline(index))
+        };
+        self.has_caught_up.update(|has| has || !router.image().topics().any(is_topic_behind));
+        self.has_caught_up.get()
     }
 
     /// Runs `task` in the background until the node closes.

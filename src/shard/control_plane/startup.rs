@@ -61,6 +61,7 @@ impl ControlPlane {
             rpc: controller_client(shard),
             admin_rpc: controller_client(shard),
             publisher: Default::default(),
+            has_caught_up: Default::default(),
             propagation: Default::default(),
             reassignment_throttle: Default::default(),
             disk: Default::default(),

@@ -16,9 +16,7 @@ impl ReplicaManager {
         let end_of = |(&key, partition): (&PartitionKey, &Rc<Partition>)| {
             let (router, log) =
                 (self.shard.router.borrow(), partition.log().ok().filter(|_| partition.is_idle())?);
-            let state = router
-                .state(key)
-                .filter(|state| state.leader.is_none() && state.last_known.contains(&node))?;
+            let state = router.state(key).filter(|state| state.leader.is_none() && !state.is_lost())?;
             Some((key, state.leader_epoch, log.last_epoch(), log.end_offset()))
         };
         self.log_lost_partitions();

@@ -10,6 +10,7 @@ use futures::future::join;
 use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::NodeId;
 use crate::runtime::io::Flag;
+use crate::simulation::broker::SimBroker;
 use crate::simulation::client::admin;
 use crate::simulation::client::context::SimClients;
 use crate::simulation::client::coordinator::CoordinatorClient;
@@ -39,9 +40,11 @@ enum Outage {
     HungDisk,
     Stall,
     Reassign,
+    /// Every node is killed, and one loses the end of a log without a trace.
+    LoseTail,
 }
 
-const OUTAGES: [Outage; 8] = [
+const OUTAGES: [Outage; 9] = [
     Outage::Kill,
     Outage::Kill,
     Outage::Pause,
@@ -50,6 +53,7 @@ const OUTAGES: [Outage; 8] = [
     Outage::HungDisk,
     Outage::Stall,
     Outage::Reassign,
+    Outage::LoseTail,
 ];
 
 /// One application that repeatedly writes to every plain partition and commits an offset.
@@ -175,6 +179,7 @@ pub fn run_outage(cluster: &mut SimCluster) {
         }
         Outage::Stall => stall(cluster, node_index),
         Outage::Reassign => reassign_under_load(cluster),
+        Outage::LoseTail => lose_tail(cluster, &load, node_index),
     }
     await_rejoining(cluster, REJOIN_TIMEOUT);
     load.stop();
@@ -236,6 +241,21 @@ fn stall(cluster: &mut SimCluster, node_index: usize) {
     cluster.brokers[node_index].node.release_disk();
     let moved = moved_early || cluster.advance_until(Duration::from_millis(500), |it| has_moved(it, &before));
     assert!(!moved, "a stall of {HARMLESS_STALL:?} moved leaders from {before:?} to {:?}", leaders(cluster));
+}
+
+fn lose_tail(cluster: &mut SimCluster, load: &SteadyLoad, node_index: usize) {
+    let clients = cluster.clients.clone();
+    let older = cluster.brokers[node_index].node.disk().clone();
+    load.await_progress(cluster, &open_partitions(&clients));
+    cluster.brokers.iter_mut().for_each(SimBroker::kill);
+    if clients.plan.copies(MAIN_TOPIC) > 1 && !clients.plan.has_bucket {
+        cluster.brokers[node_index].roll_back_main_topic(&older);
+    }
+    let mut stopped = Vec::from_iter(0..cluster.brokers.len());
+    while !stopped.is_empty() {
+        cluster.brokers[stopped.swap_remove(clients.random_in(0..stopped.len() as u64) as usize)].boot();
+        cluster.advance(clients.random_millis(1..clients.choose(&[10, 800])));
+    }
 }
 
 fn reassign_under_load(cluster: &mut SimCluster) {

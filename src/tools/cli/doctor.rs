@@ -14,6 +14,7 @@ use super::output::{CommandError, exit_code, print};
 use crate::config::{BucketConfig, IoBackend};
 use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::{BLOCK_BYTES, RuntimeError, ThreadOptions, host};
+use crate::storage::bucket::MANIFESTS;
 use crate::storage::bucket::Manifest;
 
 const RECOMMENDED_LOCKED_BYTES: u64 = 8 << 20;
@@ -209,7 +210,7 @@ fn check_bucket(config: &BucketConfig) -> Check {
         checked.and(bucket.delete(vec![name]).await)?;
         Ok(last.map_or("is empty".to_owned(), |last| format!("belongs to cluster {:?}", last.cluster_id)))
     };
-    let found = BucketClient::open(config, 1).map_err(CommandError::from).and_then(|client| {
+    let found = BucketClient::open(config, MANIFESTS, 1).map_err(CommandError::from).and_then(|client| {
         run_on_io_thread(ThreadOptions::default(), move |disk| probe(Bucket::new(disk.io, client)))
     });
     let remedy = "Check that the bucket exists, and that the credentials in the environment may list, read, write and delete there.";

@@ -9,6 +9,7 @@ use crate::archive::{self, RestoreOptions, RestoreReport};
 use crate::config::{BUCKET_URL, BucketUrl};
 use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::host;
+use crate::storage::bucket::MANIFESTS;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,8 +40,11 @@ fn run_restore(Args { url, data_dir, at, drill, mut set, json }: Args) -> Result
     BucketUrl::try_from(url.trim().to_owned())?;
     set.push(format!("{BUCKET_URL}={url}"));
     let config = serve::config(None, Some(data_dir), set)?;
-    let client =
-        BucketClient::open(config.bucket.as_ref().ok_or("the URL is empty")?, host::usable_cpu_count())?;
+    let client = BucketClient::open(
+        config.bucket.as_ref().ok_or("the URL is empty")?,
+        MANIFESTS,
+        host::usable_cpu_count(),
+    )?;
     let (lock, dir) = (lock_data_dir(&config.data_dir)?, config.data_dir.display().to_string());
     let options = RestoreOptions { at_ms: at.unwrap_or(i64::MAX), is_drill: drill };
     let report = run_on_io_thread(lock.thread_options(), async move |disk| {

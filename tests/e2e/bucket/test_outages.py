@@ -14,6 +14,7 @@ from harness.bucket import (
     PROMPT_POINTS,
     SECRET_KEY,
     SEGMENT_BYTES,
+    FolderBucket,
     S3Bucket,
     await_eviction,
     backup,
@@ -203,3 +204,34 @@ def test_the_doctor_names_an_endpoint_where_nothing_listens(brokers, bucket):
     bucket.reach_by(idle.address)
     status, found = doctor(bucket, idle.data_dir)
     assert (status, "Connection refused" in found) == (1, True), found
+
+
+def test_a_leader_whose_share_is_unmounted_uploads_nothing_into_the_empty_mount_point(
+    binary, cluster, tmp_path
+):
+    """Each node reaches the share through a link of its own, which stands in for its mount."""
+    (share, empty), mounts = (tmp_path / name for name in ("share", "empty")), {}
+    for node_id in (1, 2, 3):
+        mounts[node_id] = tmp_path / f"mount-{node_id}" / "bucket"
+        mounts[node_id].parent.mkdir()
+        mounts[node_id].symlink_to(share)
+    share.mkdir()
+    empty.mkdir()
+
+    def mount(node, target):
+        draft = mounts[node.id].with_name("draft")
+        draft.symlink_to(target)
+        draft.replace(mounts[node.id])
+
+    trio = cluster.form(place=lambda node_id: FolderBucket(binary, mounts[node_id]).options(PROMPT_POINTS))
+    trio.await_level()
+    leader = trio.pick("broker")
+    topic, client = trio.topic([leader, *trio.others(leader)], configs=EVICTING), leader.client()
+    backup(leader)
+    mount(leader, empty)
+    fill(client, topic, 100)
+    until(lambda: "has disappeared" in str(bucket_status(leader)["problem"]), "the cause in the status")
+    assert list(empty.iterdir()) == []
+    mount(leader, share)
+    await_eviction(client, topic, 80)
+    assert client.read_values(topic) == values(100)

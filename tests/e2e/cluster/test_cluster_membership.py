@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 from harness import TIMEOUT_SECONDS, fresh_name, until
+from harness.admin import Admin
 from harness.client import Client
 from harness.cluster import QUORUM
 from harness.errors import Error
@@ -69,6 +70,24 @@ def test_a_wiped_node_rejoins_as_a_new_member_and_is_refilled(trio):
     trio[2].kill()
     trio.append(topic, [b"more"])
     assert trio.read_values(topic) == [*VALUES, b"more"]
+
+
+def test_a_node_is_not_ready_until_it_has_the_records_that_it_missed(cluster):
+    trio = cluster.form(
+        settings={"broker.session.timeout.ms": 20_000}, prepare=lambda it: setattr(it, "admin", Admin(it))
+    )
+    controller = trio.controller()
+    leader, behind = trio.others(controller)
+    topic = trio.topic([leader, behind, controller])
+    trio.append(topic, VALUES)
+    behind.stop()
+    trio.append(topic, [b"missed"])
+    with trio.pausing(leader):
+        behind.start()
+        until(lambda: "catching up" in behind.admin.get("/readyz").text, "the cause")
+        assert behind.admin.status_of("/readyz") == 503
+    until(lambda: behind.admin.status_of("/readyz") == 200, "the node to be ready")
+    assert behind.id in trio.partitions(topic, behind)[0].isr_nodes
 
 
 def test_a_cluster_of_one_grows_to_three_and_outlives_its_first_node(cluster):

@@ -1,6 +1,7 @@
 """`_schemas`: its records, who else writes it, and what survives compaction, restarts and restores."""
 
 import json
+import time
 
 import pytest
 
@@ -152,6 +153,20 @@ def test_schemas_and_their_ids_survive_a_restore_from_a_bucket(binary, brokers, 
     heir.broker.start()
     assert survey(heir) == before
     assert heir.register("new", avro()) > unsaved
+
+
+def test_restores_of_a_point_before_the_first_schema_give_no_id_twice(binary, brokers, tmp_path):
+    bucket = FolderBucket(binary, tmp_path)
+    registry = Registry(brokers(**bucket.options()))
+    point, ids = backup(registry.broker.start()), []
+    for _ in range(3):
+        ids.append(registry.register("s", avro()))
+        registry.broker.kill()
+        # As many seconds must pass as schemas were registered.
+        time.sleep(1.1)
+        registry = Registry(bucket.restore(brokers(), "--at", point))
+        registry.broker.start()
+    assert ids == sorted(set(ids))
 
 
 def test_a_json_schema_that_another_registry_stored_with_sorted_keys_is_found(own):

@@ -10,7 +10,8 @@ from harness import now_ms, until
 from harness.admin import Admin
 from harness.client import MIB
 from harness.errors import Error
-from harness.records import Record, batch, batches
+from harness.records import Record, batch, batches, flip_a_bit
+from harness.transactions import Producer, committed_values, stable_offset
 
 VALUES = [bytes([n]) * 100_000 for n in range(25)]
 NO_SCRUB = {"log.scrub.bytes.per.second": 0}
@@ -124,3 +125,24 @@ def test_derived_files_are_rebuilt(broker, harm, suffixes):
     assert client.end_offset(topic) == len(VALUES)
     broker.stop()
     assert [path.read_bytes() for path in sealed] == indexes
+
+
+@pytest.mark.parametrize("lost", range(5))
+def test_a_repair_keeps_the_outcome_of_a_transaction_whose_marker_is_damaged(broker, lost):
+    client = broker.client()
+    topic, producer = client.topic(), Producer(client).start()
+    outcomes = {b"a": True, b"b": False, b"c": True, b"d": False, b"e": True}
+    for value, commit in outcomes.items():
+        producer.send(topic, [value]).finish(commit)
+    until(lambda: stable_offset(client, topic) == 2 * len(outcomes), "the last marker")
+    broker.stop()
+    (segment,) = broker.segments(topic)
+    stored = [each.raw for each in batches(segment.read_bytes())]
+    stored[2 * lost + 1] = flip_a_bit(stored[2 * lost + 1])
+    segment.write_bytes(b"".join(stored))
+
+    command = [broker.binary, "log", "repair", "--yes", broker.data_dir]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert f"offset {2 * lost + 1} held a transaction's marker" in said
+    broker.start().client().append(topic, batch([b"f"]))
+    assert committed_values(broker.address, topic) == [b"a", b"c", b"e", b"f"]

@@ -181,6 +181,34 @@ fn a_replica_that_is_known_to_be_behind_does_not_take_over_from_a_wiped_one() {
 }
 
 #[test]
+fn after_every_replica_has_restarted_the_longest_log_leads() {
+    // Node 1 has lost the end of its log. Node 2 is not eligible, since it left an ISR that was large enough.
+    for (reporting, leader) in [(&[1, 3][..], 3), (&[2, 1, 3], 3), (&[1, 2], 2), (&[1], 1)] {
+        let mut cluster = Cluster::of(3);
+        let key = cluster.partition(&[1, 2, 3], &[MIN_2]);
+        [2, 3, 1].into_iter().for_each(|node| cluster.restart(node));
+        for &node in reporting {
+            assert_eq!(cluster.roles(key), "eligible 1 3");
+            cluster.report(node, key, 0, if node == 1 { 60 } else { 70 });
+        }
+        assert_eq!(cluster.state(key).leader.is_some(), reporting.contains(&3));
+        cluster.advance_ms(5000);
+        assert_eq!(cluster.state(key).leader, Some(NodeId(leader)));
+    }
+}
+
+#[test]
+fn a_later_epoch_does_not_make_up_for_not_being_eligible() {
+    let mut cluster = Cluster::of(2);
+    let key = cluster.partition(&[1, 2], &[]);
+    cluster.restart(2);
+    cluster.restart(1);
+    cluster.report(1, key, 0, 5);
+    cluster.report(2, key, 1, 9);
+    assert_eq!(cluster.roles(key), "leader 1, isr 1");
+}
+
+#[test]
 fn a_stale_or_malformed_isr_change_is_refused_and_changes_nothing() {
     let mut cluster = Cluster::of(4);
     let key = cluster.partition(&[1, 2, 3], &[]);

@@ -9,8 +9,9 @@ use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectStore, PutMode};
 use tokio::runtime::{Builder, Runtime};
 
+use super::folder::FolderWatch;
 use super::{BucketError, BucketRequest, NamePages, PAGE_NAMES, connection};
-use crate::config::BucketConfig;
+use crate::config::{BucketConfig, BucketUrl};
 use crate::runtime::io::linux::scheduling::run_in_background;
 
 /// For the files of a folder, and for looking up names.
@@ -18,6 +19,7 @@ const MAX_BLOCKING_THREADS: usize = 32;
 
 pub struct CloudClient {
     store: Arc<dyn ObjectStore>,
+    folder: Option<Arc<FolderWatch>>,
     /// `None` only while this is dropped.
     runtime: Option<Runtime>,
 }
@@ -29,7 +31,7 @@ impl Drop for CloudClient {
 }
 
 impl CloudClient {
-    pub fn open(config: &BucketConfig, threads: usize) -> Result<Self, BucketError> {
+    pub fn open(config: &BucketConfig, anchor: &str, threads: usize) -> Result<Self, BucketError> {
         let action = format!("use the bucket {}", config.url);
         let store = connection::connect(config).map_err(|error| BucketError::of(&action, &error))?;
         let runtime = Builder::new_multi_thread()
@@ -40,7 +42,11 @@ impl CloudClient {
             .enable_all()
             .build();
         let runtime = runtime.map_err(|error| BucketError::other(format!("cannot {action}: {error}")))?;
-        Ok(Self { store, runtime: Some(runtime) })
+        let folder = match &config.url {
+            BucketUrl::Folder(path) => Some(Arc::new(FolderWatch::new(path.join(anchor)))),
+            BucketUrl::Cloud { .. } => None,
+        };
+        Ok(Self { store, folder, runtime: Some(runtime) })
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -50,10 +56,15 @@ impl CloudClient {
     /// The request ends when this is dropped, so that it keeps no memory that its caller no longer counts.
     pub(super) async fn send(&self, request: BucketRequest) -> Result<Bytes, BucketError> {
         let (store, (mut responder, response)) = (self.store.clone(), oneshot::channel());
+        let folder = self.folder.clone();
+        let checked = async move {
+            let Some(folder) = folder else { return carry_out(store, request).await };
+            folder.clone().check().await?;
+            let outcome = carry_out(store, request).await;
+            folder.check().await.and(outcome)
+        };
         self.spawn(async move {
-            if let Some(outcome) =
-                crate::runtime::io::unless(responder.cancellation(), carry_out(store, request)).await
-            {
+            if let Some(outcome) = crate::runtime::io::unless(responder.cancellation(), checked).await {
                 drop(responder.send(outcome));
             }
         });

@@ -3,6 +3,7 @@
 mod cloud;
 mod connection;
 mod error;
+mod folder;
 mod pacing;
 
 use std::ops::Range;
@@ -26,9 +27,10 @@ pub enum BucketClient {
 }
 
 impl BucketClient {
-    /// Makes no request, so a bucket that is down does not keep a broker from starting.
-    pub fn open(config: &BucketConfig, threads: usize) -> Result<Self, BucketError> {
-        cloud::CloudClient::open(config, threads).map(|client| Self::Cloud(Arc::new(client)))
+    /// Makes no request, so a bucket that is down does not keep a broker from starting. `anchor` is a folder that
+    /// the bucket has from its first write on.
+    pub fn open(config: &BucketConfig, anchor: &str, threads: usize) -> Result<Self, BucketError> {
+        cloud::CloudClient::open(config, anchor, threads).map(|client| Self::Cloud(Arc::new(client)))
     }
 }
 

@@ -2,12 +2,12 @@
 //!
 //! Only what the recovery point covers is checked, since startup rewrites the rest in any case.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Inspection, OfflineDisk, OfflineError, Severity};
 use crate::protocol::types::Offset;
 use crate::storage::log::file_names::{FileKind, LEADER_EPOCHS};
-use crate::storage::log::segment::index_format::INDEXES;
+use crate::storage::log::segment::index_format::{ABORT_ENTRY_BYTES, AbortedTxn, INDEXES};
 use crate::storage::log::segment::summary::{IndexDigest, SegmentSummary};
 use crate::storage::producer_state::ProducerStateTable;
 
@@ -25,6 +25,45 @@ impl Inspection {
         }
         let file = disk.read(&FileKind::SegmentSummary.path(&self.dir, base))?;
         Ok(file.and_then(|file| SegmentSummary::from_file(&file)).filter(|summary| summary.base == base))
+    }
+
+    /// Reads the `.txnindex` files, for as long as their checksums hold.
+    pub(super) fn load_aborted(
+        &mut self,
+        disk: &OfflineDisk,
+        segments: &[(Offset, PathBuf)],
+    ) -> Result<(), OfflineError> {
+        let point = self.checkpoint.recovery_point;
+        for (index, &(base, _)) in segments.iter().enumerate() {
+            let sealed =
+                self.stored_summary(disk, base, segments.get(index + 1).map(|(following, _)| *following))?;
+            let Some(summary) = sealed.or((base == point.base).then_some(point)) else { break };
+            let expected = summary.digest(FileKind::TxnIndex);
+            let mut bytes = disk.read(&FileKind::TxnIndex.path(&self.dir, base))?.unwrap_or_default();
+            bytes.truncate(expected.len as usize);
+            if IndexDigest::of(&bytes) != expected {
+                break;
+            }
+            self.lost_markers.aborted.extend(bytes.chunks(ABORT_ENTRY_BYTES).filter_map(AbortedTxn::decode));
+            self.lost_markers.known_until = summary.next;
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish_lost_markers(&mut self, disk: &OfflineDisk) -> Result<(), OfflineError> {
+        let end = self.offsets.end;
+        if !self.lost.is_empty()
+            && self.lost_markers.known_until == end
+            && let Some(snapshot) = disk.read(&FileKind::Snapshot.path(&self.dir, end))?
+            && let Ok(last) = ProducerStateTable::decode(&snapshot, 0)
+        {
+            self.lost_markers.note_end(&last, end);
+        }
+        for offset in Vec::from_iter(self.lost_markers.offsets()) {
+            let remark = format!("offset {offset} held a transaction's marker, which a repair writes again");
+            self.add_finding(Severity::Note, &self.dir.clone(), None, remark);
+        }
+        Ok(())
     }
 
     pub(super) fn check_sealed(

@@ -77,7 +77,11 @@ impl Inspection {
                         is_flawed = true;
                     }
                     seen.observe(&header, u64::MAX);
-                    self.producers.record(&header, TransactionMarker::parse(&header, bytes), 0);
+                    let marker = TransactionMarker::parse(&header, bytes);
+                    marker.into_iter().for_each(|it| {
+                        self.lost_markers.note_marker(header.producer_id, header.base_offset, it)
+                    });
+                    self.producers.record(&header, marker, 0);
                     if seen.summary.size_bytes <= recovery_point.size_bytes {
                         seen_at_point = seen.summary;
                     }
@@ -159,8 +163,13 @@ impl Inspection {
     }
 
     fn record_lost_offsets(&mut self, offsets: Range<Offset>) {
+        self.lost_markers.note_hole(&mut self.producers, &offsets);
+        let risk = match offsets.end <= self.lost_markers.known_until {
+            true => "",
+            false => ". If that was its marker, it will share the outcome of its producer's next transaction",
+        };
         self.note_open_transactions(&format!(
-            "may have lost records or its marker at offset {}; the producer's next marker decides it",
+            "may have lost records or its marker at offset {}{risk}",
             offsets.start
         ));
         let start = offsets.start.max(self.checkpoint.start);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::lost_markers::LostMarkers;
 use super::{Finding, OfflineDisk, OfflineError, OffsetConstraints, Severity};
 use crate::protocol::types::{LeaderEpoch, Offset, TopicId};
 use crate::storage::log::check_partition_dir_versions;
@@ -80,6 +81,7 @@ pub struct Inspection {
     pub(super) bad_snapshots: Vec<PathBuf>,
     /// The producer state after the valid batches read so far.
     pub(super) producers: ProducerStateTable,
+    pub(super) lost_markers: LostMarkers,
 }
 
 impl Inspection {
@@ -107,6 +109,7 @@ impl Inspection {
             last_epoch: LeaderEpoch(0),
             bad_snapshots: Vec::new(),
             producers: ProducerStateTable::default(),
+            lost_markers: LostMarkers::default(),
         };
         let mut segments = match disk.segments(dir).await {
             Err(OfflineError::File(error)) if error.is_not_found() => {
@@ -121,7 +124,9 @@ impl Inspection {
         if inspection.dir_state == DirState::Present {
             inspection.substitute_swap_files(disk, &mut segments).await?;
             inspection.load_checkpoint(disk, &segments).await?;
+            inspection.load_aborted(disk, &segments)?;
             inspection.check_segments(disk, &segments).await?;
+            inspection.finish_lost_markers(disk)?;
             inspection.check_snapshots(disk).await?;
             inspection.check_epochs(disk)?;
         }

@@ -8,6 +8,7 @@ mod dump;
 mod inspect_derived_files;
 mod inspect_segments;
 mod inspection;
+mod lost_markers;
 mod rebuild;
 mod repair;
 mod segment_walker;

@@ -77,10 +77,20 @@ pub async fn write_empty_segments(
     offsets: Range<Offset>,
     epoch: LeaderEpoch,
 ) -> Result<(), FileError> {
+    fill_segments(io, dir, offsets, |part| empty_batch(part, epoch)).await
+}
+
+/// `batches_of` gives the contents of each segment.
+pub(super) async fn fill_segments(
+    io: &Io,
+    dir: &Path,
+    offsets: Range<Offset>,
+    batches_of: impl Fn(Range<Offset>) -> Vec<u8>,
+) -> Result<(), FileError> {
     let mut base = offsets.start;
     while base < offsets.end {
         let end = offsets.end.min(offset_limit_of(base));
-        replace(io, &FileKind::Log.path(dir, base), empty_batch(base..end, epoch).into()).await?;
+        replace(io, &FileKind::Log.path(dir, base), batches_of(base..end).into()).await?;
         base = end;
     }
     Ok(())

@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::inspection::{DirState, FlawedSegment};
-use super::rebuild::{DRAFT, derive_files, write_empty_segments, write_id};
+use super::lost_markers::LEADER_EPOCH_AT;
+use super::rebuild::{DRAFT, derive_files, fill_segments, write_id};
 use super::{Inspection, OfflineDisk, OfflineError, SegmentPiece, SegmentWalker};
 use crate::config::TopicConfig;
 use crate::protocol::types::{LeaderEpoch, Offset};
@@ -16,12 +17,9 @@ use crate::runtime::io::{Access, File, FileError, Io};
 use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::file_names::FileKind;
 use crate::storage::log::leader_epochs::LeaderEpochCache;
-use crate::storage::log::recovery::lost_offsets::empty_batch;
 use crate::storage::log::segment::scanner::STEP_BYTES;
 use crate::storage::log::segment::summary::SegmentSummary;
 use crate::storage::log::{STRAY_SUFFIX, compaction, create_partition_dir, unique_sibling_path};
-
-const LEADER_EPOCH_AT: usize = 12;
 
 impl Inspection {
     /// Returns where the removed bytes are kept. The caller holds the data directory's lock.
@@ -54,7 +52,10 @@ impl Inspection {
             self.rewrite(disk, flawed, &mut kept).await?;
         }
         for hole in &self.holes {
-            write_empty_segments(io, dir, hole.offsets.clone(), hole.leader_epoch).await?;
+            fill_segments(io, dir, hole.offsets.clone(), |part| {
+                self.lost_markers.fill(part, hole.leader_epoch)
+            })
+            .await?;
         }
         if has_no_segment || self.holes.last().is_some_and(|hole| hole.offsets.end == self.offsets.end) {
             io.create(&FileKind::Log.path(dir, self.offsets.end), Access::Buffered).await?;
@@ -103,7 +104,7 @@ impl Inspection {
         Ok(kept)
     }
 
-    /// Keeps the valid batches, and adds an empty batch for each range of lost offsets between them.
+    /// Keeps the valid batches, and fills each range of lost offsets between them.
     async fn rewrite(
         &self,
         disk: &OfflineDisk,
@@ -120,7 +121,7 @@ impl Inspection {
                     if header.base_offset > next
                         && (follows_damage || header.base_offset > flawed.order.gaps_end)
                     {
-                        draft.write(&empty_batch(next..header.base_offset, epoch)).await?;
+                        draft.write(&self.lost_markers.fill(next..header.base_offset, epoch)).await?;
                     }
                     if self.expectation.admits(header.leader_epoch) {
                         epoch = header.leader_epoch;

@@ -128,7 +128,7 @@ fn describe(image: &Image, node: NodeId, at_risk: &[PartitionAtRisk]) -> String 
         image.topic_count()
     )];
     lines.push(match at_risk.len() {
-        0 => "It had every partition in sync.".to_owned(),
+        0 => "By the last metadata that it received, it had every partition in sync.".to_owned(),
         count => {
             format!("{count} of {} partition(s) may lack acknowledged records:", image.partition_count())
         }
