@@ -94,7 +94,9 @@ impl PartitionChange<'_> {
         let reported =
             |&node: &NodeId| Some((self.current_report(node)?, node)).filter(|_| self.is_active(node));
         let candidates = Vec::from_iter(eligible.iter().filter_map(reported));
-        if candidates.len() < 2 && !replicas.iter().all(|node| reported(node).is_some()) {
+        let is_awaited =
+            |node: &NodeId| reported(node).is_none() && !self.broker_is(*node, BrokerState::Degraded);
+        if candidates.len() < 2 && replicas.iter().any(is_awaited) {
             if self.log_ends.has_just_started(first) {
                 return None;
             }
@@ -104,7 +106,7 @@ impl PartitionChange<'_> {
         }
         let longest =
             |best: (LogEnd, NodeId), other: (LogEnd, NodeId)| if other.0 > best.0 { other } else { best };
-        let best = candidates.into_iter().reduce(longest)?;
+        let Some(best) = candidates.into_iter().reduce(longest) else { return Some(first) };
         // A longer log of the same epoch contains the shorter one. One of a later epoch need not, unless it is eligible.
         let same_epoch = replicas.iter().filter_map(reported).filter(|((epoch, _), _)| *epoch == best.0.0);
         Some(same_epoch.fold(best, longest).1)
@@ -129,6 +131,10 @@ impl PartitionChange<'_> {
     fn elect_unclean(&mut self) -> Result<(), ControllerError> {
         if self.state.leader.is_some() {
             return Err(ControllerError::new(ErrorCode::ElectionNotNeeded, "the partition has a leader"));
+        }
+        if self.state.eligible.iter().any(|node| self.is_active(*node)) {
+            let message = "a replica that has every record is running, and is about to be elected";
+            return Err(ControllerError::new(ErrorCode::ElectionNotNeeded, message));
         }
         self.check_unclean_election_level().map_err(|error| ControllerError::new(error.code(), error))?;
         let none = || {

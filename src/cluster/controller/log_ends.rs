@@ -20,7 +20,6 @@ pub struct LogEndReport {
     pub log_end: LogEnd,
 }
 
-#[derive(Default)]
 pub struct LogEndReports {
     /// At most one for each replica of a leaderless partition.
     reports: BTreeMap<(PartitionKey, NodeId), LogEndReport>,
@@ -29,6 +28,14 @@ pub struct LogEndReports {
 }
 
 impl LogEndReports {
+    /// For a new controller, which starts each comparison again that its predecessor may have begun.
+    pub fn new(image: &Image, now: Instant) -> Self {
+        let leaderless =
+            image.topics().flat_map(|topic| &topic.partitions).filter(|state| state.leader.is_none());
+        let started_at = leaderless.flat_map(|state| &state.eligible).map(|node| (*node, now)).collect();
+        Self { reports: BTreeMap::new(), started_at }
+    }
+
     pub fn get(&self, key: PartitionKey, node: NodeId) -> Option<&LogEndReport> {
         self.reports.get(&(key, node))
     }

@@ -65,7 +65,7 @@ impl Controller {
             ),
             announced: feature_levels::AnnouncedLevels::new(),
             just_fenced: Vec::new(),
-            log_ends: LogEndReports::default(),
+            log_ends: LogEndReports::new(image, now),
             maintained: None,
             balanced: None,
             balanced_at: now,

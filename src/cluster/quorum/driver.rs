@@ -166,6 +166,14 @@ impl RaftDriver {
                 if message.msg_type == MessageType::MsgHeartbeat && is_current && message.commit > last {
                     return Err(QuorumError::LostEntries { last, known: message.commit });
                 }
+                let log = &self.raft.raft.raft_log;
+                if message.msg_type == MessageType::MsgAppend
+                    && is_current
+                    && message.index <= log.committed
+                    && log.term(message.index).is_ok_and(|term| term != 0 && term != message.log_term)
+                {
+                    return Err(QuorumError::Diverged(message.index));
+                }
                 self.record_contact(message.from);
                 if !self.withholds_vote(&message) {
                     // Raft rejects only irrelevant messages, such as a response from a former member.

@@ -23,6 +23,11 @@ pub enum QuorumError {
          data directory, and it will copy everything from the others"
     )]
     LostEntries { last: u64, known: u64 },
+    #[error(
+        "the controller lacks the committed metadata entry {0}, so another voter was restored from an older copy. Once \
+         the other nodes have every partition, start this one on an empty data directory"
+    )]
+    Diverged(u64),
     #[error("the data directory is part of a cluster of several nodes, and cannot be changed offline")]
     NotSingleNode,
     #[error(

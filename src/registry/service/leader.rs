@@ -207,8 +207,9 @@ impl Leader {
     fn may_have_lost_records(&self, log: &Log, records_end: Offset) -> bool {
         let last_epoch = log.epoch_at(Offset(records_end.0 - 1)).map_or(0, |epoch| epoch.0);
         // The topic itself may be newer than the restore point.
+        let lineage = self.shard.router.borrow().image().lineage().clone();
         let is_first_of_successor = records_end == Offset(0)
-            && self.shard.router.borrow().image().lineage().former_cluster_id.is_some();
+            && (lineage.former_cluster_id.is_some() || lineage.drill_manifest.is_some());
         is_first_of_successor
             || self.epoch.0 - last_epoch >= LEADER_EPOCH_MARGIN
             || log.end_offset().0 - records_end.0 > MAX_USUAL_GAP

@@ -84,7 +84,8 @@ fn a_new_process_counts_as_the_loss_of_the_old_one() {
     let late = ControllerRequest::Heartbeat { node: NodeId(1), incarnation: old };
     assert_eq!(cluster.request(late), Err(ErrorCode::StaleBrokerEpoch));
     cluster.restart(2);
-    assert_eq!((&*cluster.roles(key), cluster.state(key).leader_epoch), ("leader 2, isr 2", LeaderEpoch(2)));
+    (1..=2).for_each(|node| cluster.report(node, key, 1, 5));
+    assert_eq!((&*cluster.roles(key), cluster.state(key).leader_epoch), ("leader 2, isr 2", LeaderEpoch(3)));
     let version = cluster.image.version();
     cluster.request(ControllerRequest::Register(cluster.processes[&2].clone())).unwrap();
     assert_eq!(cluster.image.version(), version);

@@ -12,6 +12,7 @@ fn replicas_that_leave_an_isr_below_its_minimum_stay_eligible_until_it_is_met_ag
     cluster.restart(3);
     assert_eq!(cluster.roles(key), "eligible 1 2");
     cluster.reboot(2);
+    cluster.outwait_comparison();
     assert_eq!(cluster.roles(key), "leader 2, isr 2, eligible 1");
     cluster.set_isr(key, &[2, 3]).unwrap();
     assert_eq!(cluster.roles(key), "leader 2, isr 2 3");
@@ -39,6 +40,7 @@ fn a_reboot_costs_eligibility_only_with_unsynced_writes_and_no_clean_stop() {
         cluster.silence(&[1, 2]);
         cluster.start(2, |process| (process.boot, process.stopped_cleanly) = (7, stopped_cleanly)).unwrap();
         cluster.report(2, key, 0, 5);
+        cluster.outwait_comparison();
         assert_eq!(cluster.roles(key), roles);
     }
 }
@@ -51,6 +53,7 @@ fn a_reboot_costs_a_log_storage_nothing_on_a_node_that_does_not_sync_by_default(
     let storage = cluster.partition(&[1, 2], &[MIN_2, ("log.storage", "true")]);
     cluster.silence(&[1, 2]);
     cluster.reboot(2);
+    cluster.outwait_comparison();
     assert_eq!(cluster.roles(plain), "eligible 1, last known 2");
     assert_eq!(cluster.roles(storage), "leader 2, isr 2, eligible 1");
 }
@@ -118,6 +121,7 @@ fn a_degraded_replica_leads_as_a_last_resort_and_gives_way_to_an_eligible_one() 
     cluster.silence(&[2]);
     assert_eq!(cluster.roles(key), "leader 1, isr 1, eligible 2");
     cluster.restart(2);
+    cluster.report(2, key, 0, 5);
     assert_eq!(cluster.roles(key), "leader 2, isr 2, eligible 1");
 }
 
@@ -192,7 +196,8 @@ fn after_every_replica_has_restarted_the_longest_log_leads() {
             cluster.report(node, key, 0, if node == 1 { 60 } else { 70 });
         }
         assert_eq!(cluster.state(key).leader.is_some(), reporting.contains(&3));
-        cluster.advance_ms(5000);
+        assert_eq!(cluster.elect(key, true), Err(ErrorCode::ElectionNotNeeded));
+        cluster.outwait_comparison();
         assert_eq!(cluster.state(key).leader, Some(NodeId(leader)));
     }
 }
@@ -277,6 +282,7 @@ fn eligibility_follows_the_leaders_own_minimum_through_a_rolling_change() {
     }
     cluster.silence(&[2, 3]);
     cluster.start(1, |process| process.defaults.min_insync_replicas = 1).unwrap();
+    cluster.outwait_comparison();
     assert_eq!(cluster.roles(key), "leader 1, isr 1");
     assert_eq!(cluster.roles(overrides), "leader 1, isr 1, eligible 2 3");
 }
@@ -291,6 +297,7 @@ fn a_reboot_is_judged_by_the_durability_that_the_lost_process_had() {
         cluster.request(create_request("__consumer_offsets", internal, placement, &[MIN_2, WRITE])).unwrap();
         cluster.silence(&[1, 2]);
         cluster.start(2, |process| (process.boot, process.defaults.syncs) = (7, !synced)).unwrap();
+        cluster.outwait_comparison();
         assert_eq!(cluster.roles(key), roles);
         assert_eq!(cluster.state(PartitionKey { topic: internal, index: 0 }).leader, Some(NodeId(2)));
     }

@@ -130,6 +130,11 @@ impl Cluster {
         self.advance_ms(SESSION_MS);
     }
 
+    /// Lets a node that has just started wait in vain for the others' log ends.
+    fn outwait_comparison(&mut self) {
+        self.advance_ms(5000);
+    }
+
     fn start(
         &mut self,
         node: i32,

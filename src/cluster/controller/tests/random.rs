@@ -145,7 +145,9 @@ impl Model {
             Some(leader) => assert!(state.isr.contains(&leader)),
             None => {
                 let could_lead = |node: &NodeId| self.cluster.broker(node.0) == Some(BrokerState::Active);
-                assert!(state.isr.is_empty() && !state.eligible.iter().any(could_lead), "{state:?}");
+                let may_wait = |node: &NodeId| self.cluster.controller.log_ends.has_just_started(*node);
+                let next = state.eligible.iter().find(|node| could_lead(node));
+                assert!(state.isr.is_empty() && next.is_none_or(may_wait), "{state:?}");
             }
         }
         assert!(state == before || state.epoch > before.epoch);

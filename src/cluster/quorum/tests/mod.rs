@@ -111,6 +111,51 @@ fn a_second_node_with_a_running_nodes_id_is_kept_out() {
 }
 
 #[test]
+fn a_voter_that_restarts_does_not_help_to_replace_the_leader_that_it_has_just_confirmed() {
+    for seed in seeds(8) {
+        let cluster = Cluster::formed(seed, 3, 3);
+        let leader = cluster.await_convergence();
+        let [restarted, rival] = [1, 2].map(|step| (leader + step) % 3);
+        let cut_off = |other: usize| {
+            let [one, other] = [leader, other].map(|index| cluster.hosts[index].host);
+            cluster.sim.network().block(one, other);
+            cluster.sim.network().block(other, one);
+        };
+        cut_off(rival);
+        cluster.advance_ms(2000 + 100 * seed);
+        cut_off(restarted);
+        cluster.cut_power(restarted);
+        cluster.start(restarted);
+        cluster.advance_ms(400);
+        assert_eq!(cluster.at(rival).leading_term(), None);
+        cluster.until(|| [rival, restarted].iter().any(|&index| cluster.at(index).leading_term().is_some()));
+    }
+}
+
+#[test]
+fn a_voter_stops_if_an_older_copy_of_another_has_undone_what_it_committed() {
+    let cluster = Cluster::formed(0, 3, 3);
+    cluster.commit(create(0));
+    cluster.await_convergence();
+    cluster.cut_power(2);
+    let older = cluster.hosts[0].disk().clone();
+    (1..4).for_each(|number| cluster.commit(create(number)));
+    cluster.await_convergence();
+    (0..2).for_each(|index| cluster.cut_power(index));
+    *cluster.hosts[0].disk() = older;
+    [0, 2].into_iter().for_each(|index| cluster.start(index));
+    for number in 4..12 {
+        cluster.commit(create(number));
+        // Its term must pass the one that the third voter has.
+        [0, 2].into_iter().for_each(|index| cluster.cut_power(index));
+        [0, 2].into_iter().for_each(|index| cluster.start(index));
+    }
+    cluster.start(1);
+    cluster.until(|| cluster.at(1).health().is_err());
+    assert!(matches!(cluster.at(1).health(), Err(QuorumError::Diverged(_))));
+}
+
+#[test]
 fn a_leadership_transfer_is_quicker_than_an_election() {
     let cluster = Cluster::formed(0, 3, 3);
     let (old, began) = (cluster.await_convergence(), cluster.sim.elapsed());
