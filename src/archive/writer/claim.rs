@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Writer;
 use crate::archive::TICK;
 use crate::archive::messages::{BucketState, Command};
-use crate::config::BUCKET_URL;
+use crate::config::{BUCKET_URL, BucketUrl};
 use crate::runtime::io::bucket::BucketError;
 use crate::storage::bucket::{CHECK_OBJECT, Manifest};
 
@@ -117,6 +117,14 @@ impl Writer {
         self.status.manifest.take();
         self.sweep.reset();
         if !image.lineage().bucket_writers.is_empty() {
+            if let Some(BucketUrl::Folder(path)) =
+                self.archiver.shard.config.bucket.as_ref().map(|it| &it.url)
+                && let Err(error) = self.io().list_dir(path).await
+            {
+                return Err(format!(
+                    "{error}. Mount the folder's file system, or create the folder to start a new bucket there"
+                ));
+            }
             // A mistyped URL must not split the history between two buckets.
             let nodes = image.brokers().map(|broker| broker.id).collect();
             let (report, answered) = self.command(&nodes, Command::Sync(BucketState::Empty)).await;

@@ -21,12 +21,14 @@ impl MetadataDraft<'_> {
         ends: &[(PartitionKey, LeaderEpoch, Option<LeaderEpoch>, Offset)],
     ) -> Result<(), ControllerError> {
         self.registered_broker(node, incarnation)?;
-        for &(key, leader_epoch, last_epoch, end) in ends {
+        for of_partition in ends.chunk_by(|one, other| one.0 == other.0) {
+            let (key, leader_epoch, ..) = of_partition[0];
             if let Some(state) = self.image.partition(key)
                 && (state.leader, state.leader_epoch) == (None, leader_epoch)
                 && state.replicas.contains(&node)
             {
-                let report = LogEndReport { incarnation, leader_epoch, log_end: (last_epoch, end) };
+                let epoch_ends = of_partition.iter().map(|&(.., epoch, end)| (epoch, end)).collect();
+                let report = LogEndReport { incarnation, leader_epoch, epoch_ends };
                 self.log_ends.insert(key, node, report);
                 self.reconcile([key]);
             }
@@ -91,8 +93,9 @@ impl PartitionChange<'_> {
         if replicas.len() == 1 || self.image.feature_level() < FeatureLevel::SECOND {
             return Some(first);
         }
-        let reported =
-            |&node: &NodeId| Some((self.current_report(node)?, node)).filter(|_| self.is_active(node));
+        let reported = |&node: &NodeId| {
+            Some((self.current_report(node)?.log_end(), node)).filter(|_| self.is_active(node))
+        };
         let candidates = Vec::from_iter(eligible.iter().filter_map(reported));
         let is_awaited =
             |node: &NodeId| reported(node).is_none() && !self.broker_is(*node, BrokerState::Degraded);
@@ -107,9 +110,19 @@ impl PartitionChange<'_> {
         let longest =
             |best: (LogEnd, NodeId), other: (LogEnd, NodeId)| if other.0 > best.0 { other } else { best };
         let Some(best) = candidates.into_iter().reduce(longest) else { return Some(first) };
-        // A longer log of the same epoch contains the shorter one. One of a later epoch need not, unless it is eligible.
-        let same_epoch = replicas.iter().filter_map(reported).filter(|((epoch, _), _)| *epoch == best.0.0);
-        Some(same_epoch.fold(best, longest).1)
+        // One that is not eligible may lack committed records, however long it is. An adding replica may have been
+        // deleted and added again since its report.
+        let contains_best =
+            |node: &&NodeId| self.current_report(**node).is_some_and(|it| it.contains(best.0));
+        Some(
+            self.state
+                .original_replicas()
+                .iter()
+                .filter(contains_best)
+                .filter_map(reported)
+                .fold(best, longest)
+                .1,
+        )
     }
 
     fn elect_preferred(&mut self) -> Result<(), ControllerError> {
@@ -221,14 +234,14 @@ impl PartitionChange<'_> {
     }
 
     fn reported_log_end(&self, node: NodeId) -> Option<LogEnd> {
-        self.current_report(node).filter(|_| self.state.last_known.contains(&node))
+        self.current_report(node).filter(|_| self.state.last_known.contains(&node)).map(LogEndReport::log_end)
     }
 
     /// The log end that the node's current process has reported since the partition lost its leader.
-    fn current_report(&self, node: NodeId) -> Option<LogEnd> {
+    fn current_report(&self, node: NodeId) -> Option<&LogEndReport> {
         let report = self.log_ends.get(self.key, node)?;
         let is_current = report.leader_epoch == self.state.leader_epoch
             && report.incarnation == self.image.broker(node)?.incarnation;
-        is_current.then_some(report.log_end)
+        is_current.then_some(report)
     }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use crate::cluster::metadata::Image;
 use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 
-/// How long a node that has just started waits for other replicas' log ends before it may lead. It covers the fencing
-/// of a dead leader, and nodes that start a little later.
-const COMPARISON_TIMEOUT: Duration = Duration::from_secs(5);
+/// A node that has just started waits this much longer than a session for other replicas' log ends. The session covers
+/// the fencing of a dead leader, and the rest covers nodes that start a little later.
+const COMPARISON_MARGIN: Duration = Duration::from_millis(3500);
 
 /// A log's last epoch and end offset. The epoch is compared first, since an older epoch's tail may have been
 /// superseded.
@@ -17,7 +17,19 @@ pub type LogEnd = (Option<LeaderEpoch>, Offset);
 pub struct LogEndReport {
     pub incarnation: u128,
     pub leader_epoch: LeaderEpoch,
-    pub log_end: LogEnd,
+    /// Where each of the log's last few epochs ends, in order. There is at least one.
+    pub epoch_ends: Vec<LogEnd>,
+}
+
+impl LogEndReport {
+    pub fn log_end(&self) -> LogEnd {
+        self.epoch_ends[self.epoch_ends.len() - 1]
+    }
+
+    /// Whether this log has all that the log has which ends at `other`.
+    pub fn contains(&self, other: LogEnd) -> bool {
+        other == (None, Offset(0)) || self.epoch_ends.iter().any(|own| own.0 == other.0 && own.1 >= other.1)
+    }
 }
 
 pub struct LogEndReports {
@@ -57,8 +69,11 @@ impl LogEndReports {
     }
 
     /// Returns whether some node has now waited long enough.
-    pub fn expire_starts(&mut self, now: Instant) -> bool {
-        self.started_at.extract_if(.., |_, at| now.duration_since(*at) >= COMPARISON_TIMEOUT).count() > 0
+    pub fn expire_starts(&mut self, now: Instant, session_timeout: Duration) -> bool {
+        self.started_at
+            .extract_if(.., |_, at| now.duration_since(*at) >= session_timeout + COMPARISON_MARGIN)
+            .count()
+            > 0
     }
 
     /// Drops the reports for deleted partitions and for earlier leader epochs.

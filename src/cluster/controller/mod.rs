@@ -158,7 +158,7 @@ impl Controller {
         }
         #[cfg(test)]
         if self.planted_bug == Some(crate::protocol::types::PlantedBug::TrustRestartedReplica)
-            && draft.log_ends.expire_starts(now + Duration::from_secs(3600))
+            && draft.log_ends.expire_starts(now + Duration::from_secs(3600), Duration::ZERO)
         {
             draft.reconcile_all();
         }
@@ -186,7 +186,7 @@ impl Controller {
             draft.edit_changed(self.maintained.as_ref(), |partition| partition.maybe_complete_reassignment());
             draft.remove_unused_brokers();
         }
-        if draft.log_ends.expire_starts(now) {
+        if draft.log_ends.expire_starts(now, Duration::from_millis(self.config.broker_session_timeout_ms)) {
             draft.reconcile_all();
         }
         let interval = Duration::from_millis(self.config.leader_imbalance_check_ms);

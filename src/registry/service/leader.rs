@@ -34,7 +34,7 @@ const MIN_QUEUED_BYTES: usize = 64 << 10;
 const BATCH_BYTES: usize = 512 << 10;
 /// After a restore or a loss of records, clients may still hold ids that the log lacks.
 const SKIPPED_IDS: i32 = 100_000;
-/// 2026-01-01. An id after a skip is also at least the seconds since then, so that a second restore of the same point
+/// 2026-01-01. An id after a skip also grows with the seconds since then, so that a second restore of the same point
 /// passes the ids that were given out after the first.
 const ID_EPOCH_S: i64 = 1_767_225_600;
 /// Only a skip after lost records leaves a wider gap at the end of a log.
@@ -167,7 +167,10 @@ impl Leader {
         state.capacity_bytes = self.shard.config.memory_limit_bytes.unwrap_or(DEFAULT_SHARD_MEMORY_BYTES);
         let skip = self.may_have_lost_records(log, records_end).then(|| {
             let by_time = (self.shard.io.wall_ms() / 1000 - ID_EPOCH_S).clamp(0, (i32::MAX / 2).into());
-            state.highest_id = state.highest_id.saturating_add(SKIPPED_IDS).max(by_time as i32);
+            state.highest_id = state
+                .highest_id
+                .saturating_add(SKIPPED_IDS + by_time as i32 % SKIPPED_IDS)
+                .max(by_time as i32);
             Change::HighestId(state.highest_id)
         });
         let (policy, topic, now_ms) = (self.policy(), self.topic, self.shard.io.wall_ms());

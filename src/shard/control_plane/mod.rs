@@ -26,7 +26,6 @@ use futures::lock::Mutex;
 
 use super::{ReplicaManager, Shard};
 use crate::cluster::controller::Controller;
-use crate::cluster::metadata::{PartitionState, Topic};
 use crate::cluster::peer::RpcClient;
 use crate::cluster::quorum::{Quorum, QuorumError};
 use crate::config::{BrokerConfig, HostPort};
@@ -123,17 +122,24 @@ impl ControlPlane {
     /// Whether this process has been in sync with every partition that has a leader to copy from. A replica that a
     /// reassignment adds does not count.
     pub fn has_caught_up(&self, replicas: &[ReplicaStatus]) -> bool {
+        if self.has_caught_up.get() {
+            return true;
+        }
         let (router, node) = (self.shard.router.borrow(), self.quorum.node_id());
-        let is_behind = |state: &PartitionState| {
-            state.leader.is_some() && state.original_replicas().contains(&node) && !state.isr.contains(&node)
-        };
         let offline = BTreeSet::from_iter(replicas.iter().filter(|it| !it.is_in_service).map(|it| it.key));
-        let is_topic_behind = |topic: &Arc<Topic>| {
-            let is_offline = |index| offline.contains(&PartitionKey { topic: topic.id, index });
-            topic.partitions.iter().zip(0..).any(|(state, index)| is_behind(state) && !is_offline(index))
-        };
-        self.has_caught_up.update(|has| has || !router.image().topics().any(is_topic_behind));
-        self.has_caught_up.get()
+        let mut is_in_every_isr = true;
+        for topic in router.image().topics() {
+            for (state, index) in topic.partitions.iter().zip(0..) {
+                if state.original_replicas().contains(&node) && !state.isr.contains(&node) {
+                    if state.leader.is_some() && !offline.contains(&PartitionKey { topic: topic.id, index }) {
+                        return false;
+                    }
+                    is_in_every_isr = false;
+                }
+            }
+        }
+        self.has_caught_up.set(is_in_every_isr);
+        true
     }
 
     /// Runs `task` in the background until the node closes.

@@ -1,12 +1,13 @@
 //! Holds back the response to a change of settings, ACLs, users or quotas until every active broker acts on it.
 //!
 //! Each heartbeat says which image its node has published. The wait ends after a session timeout, by which time a
-//! node without the change has lost its session lease.
+//! node without the change has lost its session lease, or before the request would time out.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use super::ControlPlane;
+use super::submit::SUBMIT_TIMEOUT;
 use crate::cluster::metadata::Broker;
 use crate::protocol::types::NodeId;
 
@@ -36,6 +37,11 @@ impl ControlPlane {
         };
         let is_everywhere =
             || self.quorum.image().data_brokers().filter(|it| it.is_active()).all(has_published);
-        self.io.timeout(self.session_timeout(), self.version_changed.until(is_everywhere)).await;
+        self.io
+            .timeout(
+                self.session_timeout().min(SUBMIT_TIMEOUT / 2),
+                self.version_changed.until(is_everywhere),
+            )
+            .await;
     }
 }

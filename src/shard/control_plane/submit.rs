@@ -12,7 +12,7 @@ use crate::runtime::io::unless;
 use crate::shard::ShardGone;
 
 /// Outlasts an election, and ends well before clients give up by default.
-const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const SUBMIT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(50);
 
 impl ControlPlane {

@@ -1,14 +1,18 @@
 //! Partitions without a leader: reports their log end offsets, by which the controller elects one, and logs
 //! the partitions whose data is lost.
 
+use std::iter::successors;
 use std::rc::Rc;
 
 use super::ReplicaManager;
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::PartitionState;
-use crate::protocol::types::PartitionKey;
+use crate::protocol::types::{LeaderEpoch, Offset, PartitionKey};
 use crate::replication::partition::Partition;
 use crate::shard::NodeIdentity;
+
+/// A log's end is reported last, after the ends of the epochs before it.
+const REPORTED_EPOCHS: usize = 4;
 
 impl ReplicaManager {
     pub(super) async fn report_leaderless_logs(self: Rc<Self>) {
@@ -17,10 +21,20 @@ impl ReplicaManager {
             let (router, log) =
                 (self.shard.router.borrow(), partition.log().ok().filter(|_| partition.is_idle())?);
             let state = router.state(key).filter(|state| state.leader.is_none() && !state.is_lost())?;
-            Some((key, state.leader_epoch, log.last_epoch(), log.end_offset()))
+            // A repaired log has holes, so its length counts only against logs that are no better.
+            if log.has_lost_records() && !state.last_known.contains(&node) && !state.eligible.contains(&node)
+            {
+                return None;
+            }
+            let earlier = |&(epoch, _): &(Option<LeaderEpoch>, Offset)| {
+                log.end_of_epoch(LeaderEpoch(epoch?.0 - 1)).map(|(epoch, end)| (Some(epoch), end))
+            };
+            let ends = successors(Some((log.last_epoch(), log.end_offset())), earlier).take(REPORTED_EPOCHS);
+            let (leader_epoch, ends) = (state.leader_epoch, Vec::from_iter(ends));
+            Some(ends.into_iter().rev().map(move |(epoch, end)| (key, leader_epoch, epoch, end)))
         };
         self.log_lost_partitions();
-        let ends: Vec<_> = self.partitions.borrow().iter().filter_map(end_of).collect();
+        let ends: Vec<_> = self.partitions.borrow().iter().filter_map(end_of).flatten().collect();
         if !ends.is_empty() && self.broker_epoch.get().is_some() {
             // The report is repeated for as long as there is no leader.
             drop(

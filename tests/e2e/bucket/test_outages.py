@@ -235,3 +235,18 @@ def test_a_leader_whose_share_is_unmounted_uploads_nothing_into_the_empty_mount_
     mount(leader, share)
     await_eviction(client, topic, 80)
     assert client.read_values(topic) == values(100)
+
+
+def test_a_node_that_starts_without_its_share_begins_no_new_bucket_in_the_mount_point(
+    binary, brokers, tmp_path
+):
+    bucket = FolderBucket(binary, tmp_path / "bucket")
+    broker = brokers(**bucket.options(PROMPT_POINTS)).start()
+    backup(broker)
+    broker.stop()
+    bucket.path.rename(tmp_path / "unmounted")
+    broker.start()
+    until(lambda: "Mount the folder" in str(bucket_status(broker)["problem"]), "the cause in the status")
+    assert not bucket.path.exists()
+    (tmp_path / "unmounted").rename(bucket.path)
+    backup(broker)

@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import select
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -136,9 +137,13 @@ def test_http_bodies_that_stall_are_dropped_for_a_producer(brokers):
         assert b"more than 16384 bytes" in foreign.recv(1000)
     with begin("127.0.0.1") as stalled:
         stalled.sendall(bytes(8 * MIB - 1))
-        for _ in range(3):
+
+        def is_answered():
             producer.append(topic, LARGE_BATCH)
+            return select.select([stalled], [], [], 0.1)[0]
+
         # Its own timeout is 30 s.
+        until(is_answered, "the body to be dropped", 15)
         assert b"did not arrive in time" in stalled.recv(1000)
 
 

@@ -127,7 +127,7 @@ def test_derived_files_are_rebuilt(broker, harm, suffixes):
     assert [path.read_bytes() for path in sealed] == indexes
 
 
-@pytest.mark.parametrize("lost", range(5))
+@pytest.mark.parametrize("lost", [[0], [1], [2], [4], [0, 1], [1, 2], [0, 1, 2, 3, 4]])
 def test_a_repair_keeps_the_outcome_of_a_transaction_whose_marker_is_damaged(broker, lost):
     client = broker.client()
     topic, producer = client.topic(), Producer(client).start()
@@ -138,11 +138,31 @@ def test_a_repair_keeps_the_outcome_of_a_transaction_whose_marker_is_damaged(bro
     broker.stop()
     (segment,) = broker.segments(topic)
     stored = [each.raw for each in batches(segment.read_bytes())]
-    stored[2 * lost + 1] = flip_a_bit(stored[2 * lost + 1])
+    for number in lost:
+        stored[2 * number + 1] = flip_a_bit(stored[2 * number + 1])
     segment.write_bytes(b"".join(stored))
 
     command = [broker.binary, "log", "repair", "--yes", broker.data_dir]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert f"offset {2 * lost + 1} held a transaction's marker" in said
+    assert all(f"offset {2 * number + 1} held a transaction's marker" in said for number in lost)
     broker.start().client().append(topic, batch([b"f"]))
     assert committed_values(broker.address, topic) == [b"a", b"c", b"e", b"f"]
+
+
+def test_a_repair_commits_no_transaction_whose_abort_was_in_a_missing_segment(broker):
+    client = broker.client()
+    topic, producer = client.topic(configs={"segment.bytes": MIB}), Producer(client).start()
+    producer.send(topic, [b"aborted"])
+    for value in VALUES[:12]:
+        client.append(topic, batch([value]))
+    producer.finish(commit=False)
+    for value in VALUES[12:]:
+        client.append(topic, batch([value]))
+    broker.stop()
+    for path in broker.partition_dir(topic).glob(broker.segments(topic)[1].stem + ".*"):
+        path.unlink()
+
+    command = [broker.binary, "log", "repair", "--yes", broker.data_dir]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "If that was its marker" in said
+    assert stable_offset(broker.start().client(), topic) == 0

@@ -115,6 +115,12 @@ def test_the_last_complete_replica_skips_in_its_own_epoch_and_the_others_follow(
     shutil.rmtree(last.partition_dir(topic))
     trio.start(behind, last)
     trio.await_state(topic, lambda each: each.leader_id < 0 and not each.isr_nodes, "no leader")
+    request = {"topics": [{"name": topic}], "response_partition_limit": 1}
+
+    def eligible():
+        return last.call("DescribeTopicPartitions", request).topics[0].partitions[0].eligible_leader_replicas
+
+    until(lambda: not eligible(), "the node to report its loss")
 
     def is_repaired():
         last.stop()

@@ -274,6 +274,8 @@ def test_the_log_tools_know_transactions(with_transactions):
     segment = index.with_suffix(".log")
     cut = len(marker(2, 1, False))
     segment.write_bytes(flip_a_bit(segment.read_bytes()[:cut]) + segment.read_bytes()[cut:])
+    assert "offset 2 held a transaction's marker" in run("verify", directory).stdout
+    index.unlink()
     assert (
         "producer 1 began at offset 0 may have lost records or its marker" in run("verify", directory).stdout
     )

@@ -203,14 +203,31 @@ fn after_every_replica_has_restarted_the_longest_log_leads() {
 }
 
 #[test]
-fn a_later_epoch_does_not_make_up_for_not_being_eligible() {
+fn a_replica_that_is_not_eligible_wins_only_if_it_contains_the_eligible_ones_log() {
+    for (end_of_first_epoch, leader) in [(4, 1), (5, 2)] {
+        let mut cluster = Cluster::of(2);
+        let key = cluster.partition(&[1, 2], &[]);
+        cluster.restart(2);
+        cluster.restart(1);
+        cluster.report(1, key, 0, 5);
+        let leader_epoch = cluster.state(key).leader_epoch;
+        let ends = [(0, end_of_first_epoch), (1, 9)]
+            .map(|(epoch, end)| (key, leader_epoch, Some(LeaderEpoch(epoch)), Offset(end)));
+        let (node, incarnation) = (NodeId(2), cluster.processes[&2].incarnation);
+        cluster.request(ControllerRequest::ReportLogEnds { node, incarnation, ends: ends.into() }).unwrap();
+        assert_eq!(cluster.state(key).leader, Some(NodeId(leader)));
+    }
+}
+
+#[test]
+fn an_adding_replica_does_not_win_by_its_report() {
     let mut cluster = Cluster::of(2);
-    let key = cluster.partition(&[1, 2], &[]);
-    cluster.restart(2);
+    let key = cluster.partition(&[1], &[]);
+    cluster.reassign(key, Some(&[1, 2])).unwrap();
     cluster.restart(1);
+    cluster.report(2, key, 0, 9);
     cluster.report(1, key, 0, 5);
-    cluster.report(2, key, 1, 9);
-    assert_eq!(cluster.roles(key), "leader 1, isr 1");
+    assert_eq!(cluster.state(key).leader, Some(NodeId(1)));
 }
 
 #[test]

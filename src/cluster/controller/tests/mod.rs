@@ -132,7 +132,7 @@ impl Cluster {
 
     /// Lets a node that has just started wait in vain for the others' log ends.
     fn outwait_comparison(&mut self) {
-        self.advance_ms(5000);
+        self.advance_ms(SESSION_MS + 3500);
     }
 
     fn start(

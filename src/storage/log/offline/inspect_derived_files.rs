@@ -46,6 +46,10 @@ impl Inspection {
             }
             self.lost_markers.aborted.extend(bytes.chunks(ABORT_ENTRY_BYTES).filter_map(AbortedTxn::decode));
             self.lost_markers.known_until = summary.next;
+            // A missing segment may have held an abort.
+            if segments.get(index + 1).is_some_and(|(following, _)| *following != summary.next) {
+                break;
+            }
         }
         Ok(())
     }

@@ -79,7 +79,7 @@ impl Inspection {
                     seen.observe(&header, u64::MAX);
                     let marker = TransactionMarker::parse(&header, bytes);
                     marker.into_iter().for_each(|it| {
-                        self.lost_markers.note_marker(header.producer_id, header.base_offset, it)
+                        self.lost_markers.note_marker(header.producer_id, header.base_offset, it.is_commit)
                     });
                     self.producers.record(&header, marker, 0);
                     if seen.summary.size_bytes <= recovery_point.size_bytes {

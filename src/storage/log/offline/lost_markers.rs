@@ -29,23 +29,22 @@ impl LostMarkers {
     pub fn note_hole(&mut self, producers: &mut ProducerStateTable, hole: &Range<Offset>) {
         for (first, id) in Vec::from_iter(producers.open_transactions()) {
             let producer = producers.describe(id).expect("it has an open transaction");
-            let abort =
-                self.aborted.iter().find(|it| it.producer == id && (it.first..it.marker).contains(&first));
-            match abort.map(|it| it.marker) {
-                Some(offset) if hole.contains(&offset) => {
-                    let batch = self.restore(&producer, offset, false);
-                    let header = BatchHeader::parse(batch).expect("it was just built");
-                    producers.record(&header, TransactionMarker::parse(&header, batch), 0);
-                }
-                Some(_) => {}
-                None => self.undecided.entry(id).or_insert((producer, Vec::new())).1.push(hole.clone()),
+            let next_abort = self.aborted.iter().find(|it| it.producer == id && it.marker > first).copied();
+            if next_abort.is_none_or(|it| it.first > first) {
+                self.undecided.entry(id).or_insert((producer, Vec::new())).1.push(hole.clone());
+            }
+            // It may belong to a later transaction, if the marker of the open one is lost too.
+            if let Some(abort) = next_abort.filter(|it| hole.contains(&it.marker)) {
+                self.note_marker(id, abort.marker, false);
+                let batch = self.restore(&producer, abort.marker, false);
+                let header = BatchHeader::parse(batch).expect("it was just built");
+                producers.record(&header, TransactionMarker::parse(&header, batch), 0);
             }
         }
     }
 
-    /// Takes an intact marker.
-    pub fn note_marker(&mut self, id: ProducerId, offset: Offset, marker: TransactionMarker) {
-        let Some((producer, holes)) = self.undecided.remove(&id).filter(|_| !marker.is_commit) else {
+    pub fn note_marker(&mut self, id: ProducerId, offset: Offset, is_commit: bool) {
+        let Some((producer, holes)) = self.undecided.remove(&id).filter(|_| !is_commit) else {
             return;
         };
         if let Some(next) = self.aborted.iter().find(|it| it.marker == offset) {

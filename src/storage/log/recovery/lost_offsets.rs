@@ -14,6 +14,11 @@ use crate::storage::log::write::append::AppendPlan;
 use crate::storage::log::{Log, LogError};
 
 impl Log {
+    /// Whether a repair has dropped records, and the log has neither led nor been rebuilt since.
+    pub fn has_lost_records(&self) -> bool {
+        self.state.borrow().checkpoint.has_lost_records
+    }
+
     /// Durably moves the log end offset to the wall clock's time in microseconds, which is past any offset
     /// that the lost log can have reached. This needs no stored state, so it works after a second loss too,
     /// and it stays below 2^53. Only a leader may call it, before it accepts writes.
@@ -33,7 +38,7 @@ impl Log {
     /// skip only in a leader's own epoch. On a full disk, call it again later. Any other failure takes the
     /// log offline.
     pub async fn resume_after_loss(&self, own_epoch: Option<LeaderEpoch>) -> Result<(), LogError> {
-        if !self.state.borrow().checkpoint.has_lost_records {
+        if !self.has_lost_records() {
             return Ok(());
         }
         let resumed = async {
