@@ -84,13 +84,13 @@ impl PeerPort {
             _ if !control.has_recovered() => {}
             LinkPurpose::Replication => {
                 // The other half is left for links of the other purposes.
-                let greeted =
-                    self.services.replicas.greet_follower(&link, hello.node, self.max_links / 2).await;
+                let follower =
+                    self.services.replicas.accept_follower(&link, hello.node, self.max_links / 2).await;
                 let has_room = acceptor::holders(&self.token) <= self.max_links / 2;
-                let Some(greeted) = greeted.filter(|it| has_room || !it.is_direct) else { return };
-                let shard = greeted.shard;
+                let Some(follower) = follower.filter(|it| has_room || !it.is_direct) else { return };
+                let shard = follower.shard;
                 let serve = |services: Rc<Services>, link| async move {
-                    services.replicas.serve_follower(link, greeted).await
+                    services.replicas.serve_follower(link, follower).await
                 };
                 self.hand_over(link, shard, token, serve).await;
             }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::api::ConnectionContext;
-use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse, ReplicaAssignment};
+use crate::cluster::controller::{ControllerError, ControllerRequest, ControllerResponse};
 use crate::cluster::metadata::{Image, PolicyChange};
 use crate::config::{REASSIGNMENT_RATE, TopicOverrides, has_no_effect};
 use crate::protocol::types::{ErrorCode, NodeId, PartitionKey, TopicId};
@@ -48,7 +48,7 @@ fn describe(request: &ControllerRequest, image: &Image) -> Vec<String> {
     let partition = |key: &PartitionKey| format!("{}-{}", topic(&key.topic), key.index);
     match request {
         ControllerRequest::CreateTopic { name, placement, settings, validate_only: false, .. } => {
-            let (partitions, replicas) = partitions_and_replicas(placement);
+            let (partitions, replicas) = placement.partitions_and_replicas();
             vec![format!(
                 "created topic {name} with {partitions} partitions, {replicas} replica(s) and {settings:?}"
             )]
@@ -138,13 +138,6 @@ fn describe_change(change: &PolicyChange) -> String {
             format!("changed {} to level {}", feature.name(), level.unwrap_or(feature.max_level()))
         }
         PolicyChange::DecoySecret(_) => "created the decoy secret for SCRAM authentication".to_owned(),
-    }
-}
-
-pub fn partitions_and_replicas(placement: &ReplicaAssignment) -> (usize, usize) {
-    match placement {
-        ReplicaAssignment::Automatic { partitions, replicas } => (*partitions, *replicas),
-        ReplicaAssignment::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
     }
 }
 

@@ -85,6 +85,15 @@ pub enum ControllerRequest {
     },
 }
 
+impl ReplicaAssignment {
+    pub fn partitions_and_replicas(&self) -> (usize, usize) {
+        match self {
+            Self::Automatic { partitions, replicas } => (*partitions, *replicas),
+            Self::Manual(lists) => (lists.len(), lists.first().map_or(0, Vec::len)),
+        }
+    }
+}
+
 impl ControllerRequest {
     /// Whether this is an admin request. Clients can send any number of those, and a failover needs none of
     /// them.

@@ -42,7 +42,7 @@ pub struct FollowerLink {
 
 impl ReplicaManager {
     /// Reads a new link's first message. `max_links` is for all followers together.
-    pub async fn greet_follower(
+    pub async fn accept_follower(
         &self,
         link: &Link,
         follower: NodeId,

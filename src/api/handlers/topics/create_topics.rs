@@ -7,7 +7,6 @@ use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, Cr
 use kafka_protocol::messages::{ApiKey, BrokerId, CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::shared::audit::partitions_and_replicas;
 use crate::api::shared::item_error::{ItemError, code_and_message, duplicates, invalid_request};
 use crate::api::shared::mutation_quota::MutationQuota;
 use crate::api::{AclResource, ConnectionContext};
@@ -79,10 +78,10 @@ pub async fn create(
     if !validate_only {
         quota.check(ctx).await?;
     }
-    await_voters(&ctx.shard, partitions_and_replicas(&planned).1).await;
+    await_voters(&ctx.shard, planned.partitions_and_replicas().1).await;
     // Voters that hold no replicas say nothing of how many brokers there will be.
     let placement = placement_of(ctx, topic, ctx.shard.router.borrow().image().planned_broker_count(1))?;
-    let (partitions, replicas) = partitions_and_replicas(&placement);
+    let (partitions, replicas) = placement.partitions_and_replicas();
     let id = TopicId::from_random(ctx.shard.io.random());
     let request = ControllerRequest::CreateTopic {
         name: name.clone(),
