@@ -23,21 +23,22 @@ const PROMPT_FOLLOWERS_WITHIN: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct SessionLease {
     end: Cell<Option<Instant>>,
-    given_up_at: Cell<Option<Instant>>,
+    given_up_until: Cell<Option<Instant>>,
 }
 
 impl SessionLease {
     /// Called for a heartbeat's response, which may arrive after the lease was given up.
     pub fn extend(&self, sent_at: Instant, end: Instant) {
-        if Some(sent_at) >= self.given_up_at.get() {
+        if Some(sent_at) >= self.given_up_until.get() {
             self.end.update(|old| old.max(Some(end)));
         }
     }
 
     /// Call this before reporting a disk fault, upon which the controller elects other leaders at once.
-    pub fn give_up(&self, now: Instant) {
+    /// Heartbeats that are sent before `until` do not renew the lease.
+    pub fn give_up(&self, until: Instant) {
         self.end.set(None);
-        self.given_up_at.set(Some(now));
+        self.given_up_until.update(|old| old.max(Some(until)));
     }
 
     pub fn holds_at(&self, time: Instant) -> bool {

@@ -83,6 +83,7 @@ impl ControlPlane {
         if is_alone || !self.registered.is_set() || self.quorum.health().is_err() {
             return self.session_ended.set();
         }
+        self.give_up_lease(2 * CONTROLLED_SHUTDOWN_TIMEOUT).await;
         let stop = ControllerRequest::ControlledShutdown {
             node: self.quorum.node_id(),
             incarnation: self.incarnation(),
@@ -161,7 +162,7 @@ impl ControlPlane {
             self.io.timeout(pause, state_changed).await;
             let is_degraded = self.is_degraded();
             if is_degraded && !was_degraded {
-                self.give_up_lease().await;
+                self.give_up_lease(Duration::ZERO).await;
             }
             (last_leader, sent_at, was_degraded) = (leader(), self.io.now(), is_degraded);
             reported = self.propagation.changed_version.get();
@@ -227,9 +228,13 @@ impl ControlPlane {
         });
     }
 
-    /// The controller is about to elect other leaders, and will not wait for the lease to end.
-    async fn give_up_lease(&self) {
-        _ = self.replicas.ask_all(async |replicas| replicas.lease.give_up(replicas.shard.io.now())).await;
+    /// The controller is about to elect other leaders, and will not wait for the lease to end. No heartbeat that is
+    /// sent within `period` renews it.
+    async fn give_up_lease(&self, period: Duration) {
+        let give_up = async move |replicas: Rc<ReplicaManager>| {
+            replicas.lease.give_up(replicas.shard.io.now() + period)
+        };
+        _ = self.replicas.ask_all(give_up).await;
     }
 
     fn incarnation(&self) -> u128 {

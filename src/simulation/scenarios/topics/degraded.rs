@@ -55,3 +55,15 @@ fn a_degraded_leader_has_no_lease_left_when_its_successor_takes_over() {
         "the old leader has not heard of its successor yet, so it must not rely on its lease"
     );
 }
+
+#[test]
+fn a_stopping_leader_that_cannot_learn_of_its_successor_has_no_lease_left() {
+    let mut nodes = BareCluster::start(0, 3);
+    let [successor, stopping, third] = nodes.controller_first();
+    nodes.create("t", &[stopping, successor, third]);
+    let (old, new) = (replica(&nodes, stopping), replica(&nodes, successor));
+    nodes.brokers[stopping].node.hang_disk();
+    nodes.brokers[stopping].request_restart();
+    nodes.await_that("the successor leads", |_| new.leader_epoch().is_ok());
+    assert!(old.leads_without_lease());
+}
