@@ -29,7 +29,8 @@ pub fn update_eras(cluster: &SimCluster) {
     let endings: Vec<_> = clients.history.borrow().endings.iter().map(|(it, (how, _))| (*it, *how)).collect();
     for (partition, ending) in endings {
         let is_past = |image: &Image| match ending {
-            EraEnd::Deleted(id) => image.topic_by_id(id).is_none(),
+            // A node may lack the topic because it has yet to learn of its creation.
+            EraEnd::Deleted(id) => image.was_deleted(id),
             EraEnd::UncleanElectionRequested => false,
             EraEnd::UncleanElectionDone(id, epoch) => {
                 image.topic_by_id(id).is_none_or(|it| it.partitions[partition.index].leader_epoch > epoch)
