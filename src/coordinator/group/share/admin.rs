@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{MemberRecord, ShareGroup, ShareRecordKey};
+use super::{MemberRecord, ShareGroup, ShareRecordKey, subscription_bytes};
 use crate::coordinator::group::{GroupCoordinator, Partitions};
 use crate::coordinator::share::ShareSummary;
 use crate::coordinator::state_machine::Step;
@@ -79,9 +79,15 @@ impl GroupCoordinator {
         if starts.is_empty() {
             return Ok(());
         }
-        self.ensure_share_group(id, 0)?;
+        let image = self.topics.image.clone();
+        let topics = BTreeSet::from_iter(
+            starts.iter().filter_map(|(key, _)| Some(&image.topic_by_id(key.topic)?.name)),
+        );
+        let added = self.added_share_topics(id, topics.iter().copied())?;
+        self.ensure_share_group(id, added.into_iter().map(subscription_bytes).sum())?;
         let group = self.share.by_id.get_mut(id).expect("the group was found or created");
-        group.raise_epoch(id, &self.topics.image, step);
+        // A partition that is added before the first worker comes must not start at its end.
+        group.raise_epoch_and_subscribe(id, &topics, &image, step);
         starts.iter().for_each(|&(key, start)| self.reset_share_partition(id, key, start, step));
         self.recount_share_group(id);
         Ok(())

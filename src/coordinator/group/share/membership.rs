@@ -51,6 +51,10 @@ pub fn check_share_group_id(id: &str) -> Result<(), Error> {
     ))
 }
 
+fn too_many_topics() -> Error {
+    Error::new(ErrorCode::InvalidRequest, format!("a share group can read at most {MAX_TOPICS} topics"))
+}
+
 impl ShareGroup {
     pub(super) fn epoch(&self) -> i32 {
         self.record.as_ref().map_or(0, |record| record.epoch)
@@ -99,14 +103,26 @@ impl ShareGroup {
         self.seen.replace((image.version(), sizes.clone())).is_none_or(|(_, old)| old != sizes)
     }
 
-    /// A topic keeps its `subscribed_at` while the group has a member or a state for it.
     pub(super) fn raise_epoch(&mut self, id: &str, image: &Image, step: &mut Step<'_>) {
+        self.raise_epoch_and_subscribe(id, &BTreeSet::new(), image, step);
+    }
+
+    /// A topic keeps its `subscribed_at` while the group has a member or a state for it.
+    pub(super) fn raise_epoch_and_subscribe(
+        &mut self,
+        id: &str,
+        topics: &BTreeSet<&TopicName>,
+        image: &Image,
+        step: &mut Step<'_>,
+    ) {
         let GroupRecord { epoch, subscribed_at } = self.record.get_or_insert_default();
         *epoch = epoch.checked_add(1).unwrap_or(1);
         let with_state: BTreeSet<_> =
             self.states.keys().filter_map(|it| Some(&image.topic_by_id(it.topic)?.name)).collect();
-        subscribed_at.retain(|name, _| self.subscribers.contains_key(name) || with_state.contains(name));
-        for name in self.subscribers.keys() {
+        subscribed_at.retain(|name, _| {
+            self.subscribers.contains_key(name) || with_state.contains(name) || topics.contains(name)
+        });
+        for name in self.subscribers.keys().chain(topics.iter().copied()) {
             subscribed_at.entry(name.clone()).or_insert(image.version());
         }
         self.record
@@ -197,20 +213,10 @@ impl GroupCoordinator {
             let problem = format!("the group has {max_size} members, which is group.share.max.size");
             return Err(Error::new(ErrorCode::GroupMaxSizeReached, problem));
         }
-        let known = group.and_then(|group| group.record.as_ref()).map(|record| &record.subscribed_at);
-        let added = record
-            .topics
-            .iter()
-            .filter(|topic| known.is_none_or(|known| !known.contains_key(*topic)))
-            .count();
-        if record.size_bytes() > MAX_MEMBERS_BYTES
-            || known.map_or(0, |known| known.len()) + added > MAX_TOPICS
-        {
-            return Err(Error::new(
-                ErrorCode::InvalidRequest,
-                format!("a share group can read at most {MAX_TOPICS} topics"),
-            ));
+        if record.size_bytes() > MAX_MEMBERS_BYTES {
+            return Err(too_many_topics());
         }
+        self.added_share_topics(id, record.topics.iter())?;
         self.ensure_share_group(id, record.size_bytes().saturating_sub(old_bytes.unwrap_or(0)))?;
         step.outbox.push(step.wall_ms, &[ShareRecordKey::Member(member_id.to_owned()).record(id, &record)]);
         let group = self.share.by_id.get_mut(id).expect("the group was found or created");
@@ -221,6 +227,19 @@ impl GroupCoordinator {
         group.index_subscribers();
         group.seen = None;
         Ok(())
+    }
+
+    /// Those of `topics` that are new to the group. Fails if it would then have too many.
+    pub(super) fn added_share_topics<'a>(
+        &self,
+        id: &str,
+        topics: impl Iterator<Item = &'a TopicName>,
+    ) -> Result<Vec<&'a TopicName>, Error> {
+        let known = self.share.by_id.get(id).and_then(|group| Some(&group.record.as_ref()?.subscribed_at));
+        let added =
+            Vec::from_iter(topics.filter(|topic| known.is_none_or(|known| !known.contains_key(*topic))));
+        let fits = known.map_or(0, |known| known.len()) + added.len() <= MAX_TOPICS;
+        fits.then_some(added).ok_or_else(too_many_topics)
     }
 
     /// The caller goes on to store a group that this has created.

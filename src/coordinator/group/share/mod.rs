@@ -28,11 +28,15 @@ const ENTRY_BYTES: usize = 256;
 const PAGE_OVERHEAD_BYTES: usize = 96;
 const TOPIC_BYTES: usize = 96;
 
+fn subscription_bytes(topic: &TopicName) -> usize {
+    2 * TOPIC_BYTES + topic.len()
+}
+
 /// The order of the fields is the stored format, here and in [`MemberRecord`] and [`StateRecordValue`].
 #[derive(Default, Serialize, Deserialize)]
 struct GroupRecord {
     epoch: i32,
-    /// The version of the metadata when the group first subscribed to each topic.
+    /// The version of the metadata when the group first subscribed to each topic, or was reset in it.
     subscribed_at: BTreeMap<TopicName, u64>,
 }
 
@@ -176,8 +180,7 @@ impl GroupCoordinator {
     /// Must be called after every change of a group's members or topics.
     fn recount_share_group(&mut self, id: &str) {
         let group = self.share.by_id.get_mut(id).expect("the group was looked up before");
-        let topics =
-            group.record.iter().flat_map(|it| it.subscribed_at.keys()).map(|it| 2 * TOPIC_BYTES + it.len());
+        let topics = group.record.iter().flat_map(|it| it.subscribed_at.keys()).map(subscription_bytes);
         let members = group.members.values().map(|member| member.record.size_bytes());
         self.size_bytes -= group.counted_bytes;
         group.counted_bytes = group_overhead_bytes(id) + topics.chain(members).sum::<usize>();

@@ -175,3 +175,21 @@ fn the_states_of_a_deleted_topic_are_removed() {
     assert_eq!((rig.groups.share_state_bytes(), rig.reloaded().groups.share_state_bytes()), (0, 0));
     assert_eq!(rig.load(0).unwrap().1, None);
 }
+
+#[test]
+fn a_partition_that_is_added_between_a_reset_and_the_first_worker_starts_at_its_beginning() {
+    let mut rig = Rig::new();
+    rig.grow_topic("t", 2);
+    let first = rig.key();
+    rig.step(|groups, step| groups.reset_share_offsets(GROUP, &[(first, 0)], step)).unwrap();
+    rig.grow_topic("t", 3);
+    for mut rig in [rig.loaded_from(compacted(&rig.log)), rig] {
+        rig.share_heartbeat("a", JOIN_EPOCH).unwrap();
+        let are_new = [1, 2].map(|index| {
+            let key = PartitionKey { index, ..first };
+            let loaded = rig.step(|groups, step| groups.load_share_state(GROUP, key, LeaderEpoch(0), step));
+            loaded.unwrap().is_newer_than_subscription
+        });
+        assert_eq!(are_new, [false, true]);
+    }
+}
