@@ -2,10 +2,12 @@
 
 import pytest
 
-from harness import now_ms, until
+from harness import fresh_name, now_ms, until
 from harness.client import FOR_EVER_MS, MIB
+from harness.errors import Error
+from harness.groups import coordinator
 from harness.records import Record, batch
-from harness.share import ACCEPT, BACKOFF_MS, HOUR_MS, PROMPT_SHARES, RELEASE, SCHEDULED, Queue, tries
+from harness.share import ACCEPT, BACKOFF_MS, HOUR_MS, PROMPT_SHARES, RELEASE, SCHEDULED, Queue, ShareGroup, tries
 
 pytestmark = pytest.mark.ringlane_only
 
@@ -130,3 +132,32 @@ def test_retention_keeps_a_record_that_has_waited_until_it_is_finished(queues, c
     worker.take(1)
     worker.settle({0: ACCEPT, 1: ACCEPT})
     until(lambda: client.start_offset(queue.topic) == 2, "retention to go on")
+
+
+def test_retention_waits_for_a_coordinator_that_may_have_new_holds(cluster):
+    name, pause = fresh_name(), "retention waits for the leader of"
+    settings = {"offsets.topic.replication.factor": 1, "log.retention.check.interval.ms": 50}
+    cluster.form(settings=PROMPT_SHARES | settings).await_level()
+    home = coordinator(cluster, name)
+    leader = cluster.others(home)[0]
+    group, topic = ShareGroup(home.client(), name).ready(), cluster.topic([leader])
+    group.configure(SCHEDULED)
+    witness = cluster.topic([leader], configs={"retention.ms": 1})
+    cluster.append(witness, [b"old"])
+    until(lambda: leader.client().start_offset(witness) == 1, "a pass that has asked the coordinator")
+    cluster.append(topic, [b"job"])
+    pauses = leader.log.count(pause)
+    # The group takes its position, and its coordinator goes, between two passes of the leader.
+    with cluster.pausing(leader):
+        assert group.alter(topic, {0: 0}).error_code == Error.NONE
+        home.kill()
+    cluster.controller()
+    client = cluster.leader(topic).client()
+    client.configure(topic, {"retention.ms": 1})
+    until(lambda: leader.log.count(pause) > pauses or client.start_offset(topic) > 0, "a pass")
+    assert client.start_offset(topic) == 0
+
+    cluster.append(witness, [b"old"])
+    home.start()
+    until(lambda: client.start_offset(witness) == 2, "retention to go on")
+    assert client.start_offset(topic) == 0

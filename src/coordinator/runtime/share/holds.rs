@@ -2,8 +2,9 @@
 //!
 //! Followers have retention too, and a leader may not have loaded a share partition. So each pass asks the
 //! coordinators. None is asked unless a group's settings let records wait.
+//!
+//! No response is kept for a later pass, since a group may begin to need any record of any topic.
 
-use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -19,13 +20,6 @@ use crate::protocol::types::{OFFSETS_TOPIC, Offset, PartitionKey};
 use crate::shard::RetentionHolds;
 use crate::storage::log::RetentionHold;
 
-#[derive(Default)]
-pub(super) struct KnownHolds {
-    /// The last response for each state partition. It is used while that coordinator does not respond.
-    by_state_partition: RefCell<BTreeMap<usize, Vec<ShareHold>>>,
-    is_paused: Cell<bool>,
-}
-
 impl Coordinators {
     pub(in crate::coordinator::runtime) fn provide_retention_holds(self: &Rc<Self>) {
         let this = Rc::downgrade(self);
@@ -39,30 +33,29 @@ impl Coordinators {
 
     async fn find_retention_holds(self: Rc<Self>) -> Option<RetentionHolds> {
         let (image, mut pacer) = (self.shard.router.borrow().image().clone(), self.shard.io.pacer());
-        let mut state_partitions = BTreeSet::new();
+        let mut holds = Vec::new();
         if let Some(state_topic) = image.topic(OFFSETS_TOPIC) {
+            let mut state_partitions = BTreeSet::new();
             for (group, own) in &image.policy().group_settings {
                 if self.shard.config.groups.share.of_group(Some(own)).has_waiting_records() {
                     state_partitions.insert(partition_for(group, state_topic.partitions.len()));
                 }
                 pacer.pace().await;
             }
-            join_all(state_partitions.iter().map(|&index| self.refresh_holds(state_topic, index))).await;
-        }
-        let KnownHolds { by_state_partition, is_paused } = &self.share.holds;
-        let mut known = by_state_partition.borrow_mut();
-        known.retain(|index, _| state_partitions.contains(index));
-        if let Some(index) = state_partitions.iter().find(|index| !known.contains_key(index)) {
-            if !is_paused.replace(true) {
-                tracing::warn!(
-                    "retention waits for the leader of {OFFSETS_TOPIC}-{index}, which knows what share groups still need"
-                );
+            let responses =
+                join_all(state_partitions.iter().map(|&index| self.ask_for_holds(state_topic, index))).await;
+            for (index, response) in state_partitions.into_iter().zip(responses) {
+                if response.is_none() && !self.share.is_retention_paused.replace(true) {
+                    tracing::warn!(
+                        "retention waits for the leader of {OFFSETS_TOPIC}-{index}, which knows what share groups still need"
+                    );
+                }
+                holds.push(response?);
             }
-            return None;
         }
-        is_paused.set(false);
+        self.share.is_retention_paused.set(false);
         let (mut starts, mut scheduled) = (BTreeMap::<PartitionKey, Offset>::new(), BTreeSet::new());
-        for hold in known.values().flatten() {
+        for hold in holds.iter().flatten() {
             match *hold {
                 ShareHold::From(key, offset) => {
                     _ = starts.entry(key).and_modify(|it| *it = offset.min(*it)).or_insert(offset)
@@ -76,11 +69,11 @@ impl Coordinators {
         }))
     }
 
-    async fn refresh_holds(self: &Rc<Self>, state_topic: &Topic, index: usize) {
-        let Some(leader) = state_topic.partitions[index].leader else { return };
-        let outcome = self.call_for_share(leader, ShareRpc::Holds { state_partition: index as i32 }).await;
-        if let Ok(ShareRpcResponse::Holds(holds)) = outcome {
-            self.share.holds.by_state_partition.borrow_mut().insert(index, holds);
+    async fn ask_for_holds(self: &Rc<Self>, state_topic: &Topic, index: usize) -> Option<Vec<ShareHold>> {
+        let leader = state_topic.partitions[index].leader?;
+        match self.call_for_share(leader, ShareRpc::Holds { state_partition: index as i32 }).await {
+            Ok(ShareRpcResponse::Holds(holds)) => Some(holds),
+            _ => None,
         }
     }
 }

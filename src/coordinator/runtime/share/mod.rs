@@ -50,7 +50,8 @@ pub(super) struct SharePartitions {
     /// For share sessions, and for share partitions without their records. The two have one capacity in common.
     entry_memory: Semaphore,
     connections: RpcConnections<ShareRpc, ShareRpcResult>,
-    holds: holds::KnownHolds,
+    /// So that each pause is logged once.
+    is_retention_paused: Cell<bool>,
 }
 
 impl SharePartitions {
@@ -61,7 +62,7 @@ impl SharePartitions {
             record_memory: Semaphore::new(shard.budget.max_share_state_bytes() / 8 * 7),
             entry_memory: Semaphore::new(shard.budget.max_share_state_bytes()),
             connections: RpcConnections::new(LinkPurpose::ShareGroups),
-            holds: holds::KnownHolds::default(),
+            is_retention_paused: Cell::default(),
         }
     }
 
