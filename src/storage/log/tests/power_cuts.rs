@@ -114,6 +114,14 @@ fn the_power_cuts_notice_when_one_sync_is_taken_out() {
     // Each names one sync: the nth of that kind on such a file.
     let syncs = [
         ("of an append", Scenario::Appends, WriteMode::FSYNC, DiskOp::DurableWrite, ".log", 2),
+        (
+            "of earlier unsynced appends",
+            Scenario::RaisedDurability,
+            WriteMode::WRITE,
+            DiskOp::Sync,
+            ".log",
+            1,
+        ),
         ("of a sealed segment", Scenario::Rolls, WriteMode::FSYNC, DiskOp::Sync, ".log", 0),
         ("of a new segment's name", Scenario::Rolls, WriteMode::FSYNC, DiskOp::SyncDir, "", 1),
         ("before a checkpoint", Scenario::Checkpoints, WriteMode::WRITE, DiskOp::Sync, ".log", 0),

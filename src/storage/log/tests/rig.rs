@@ -43,6 +43,7 @@ impl WriteMode {
 pub enum Action {
     Append(Vec<BatchSpec>),
     NewEpoch,
+    SetDurability(Durability),
     Sleep {
         ms: u64,
     },
@@ -179,6 +180,7 @@ impl Rig {
         match *action {
             Action::Append(ref specs) => self.append(specs)?,
             Action::NewEpoch => self.model.epoch += 1,
+            Action::SetDurability(durability) => self.configure(|config| config.durability = durability),
             Action::Sleep { ms } => {
                 self.node.run(self.io.sleep(Duration::from_millis(ms))).ok_or(Stop::Halted)?
             }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::model::BatchSpec;
 use super::rig::Action::{self, *};
 use super::rig::{LARGE_MAP_BYTES, Rig, WriteMode};
+use crate::config::Durability;
 use crate::runtime::io::sim::{DiskStep, Fault};
 
 pub const COMPACT: Action = Compact { map_bytes: LARGE_MAP_BYTES };
@@ -53,6 +54,8 @@ pub enum Scenario {
     LargeAppends,
     /// More than may be unsynced at once. Too slow to be among [`Self::ALL`].
     HugeAppends,
+    /// Synced appends follow unsynced ones, both in the segment and in the write-ahead log.
+    RaisedDurability,
     Rolls,
     Checkpoints,
     Idling,
@@ -72,9 +75,10 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::Appends,
         Self::LargeAppends,
+        Self::RaisedDurability,
         Self::Rolls,
         Self::Checkpoints,
         Self::Idling,
@@ -101,6 +105,21 @@ impl Scenario {
             Self::Appends => (vec![], vec![batches(1), batches(2), NewEpoch, batches(1)]),
             Self::LargeAppends => (vec![batches(1)], vec![large(5000), large(40_000), batches(1)]),
             Self::HugeAppends => (vec![], vec![large(1_500_000), large(4_500_000), batches(1)]),
+            Self::RaisedDurability => {
+                let [write, fsync] = [Durability::Write, Durability::Fsync].map(SetDurability);
+                let pairs = [(200, 200), (5000, 200), (200, 5000), (5000, 5000)];
+                let round = |(unsynced, synced)| {
+                    [
+                        write.clone(),
+                        large(unsynced),
+                        large(unsynced),
+                        fsync.clone(),
+                        large(synced),
+                        batches(1),
+                    ]
+                };
+                (vec![batches(1)], pairs.into_iter().flat_map(round).collect())
+            }
             Self::Rolls => (vec![batches(3)], vec![batches(7)]),
             Self::Checkpoints => (
                 vec![batches(1)],
@@ -185,7 +204,7 @@ impl Scenario {
             rig.configure(|config| config.segment_bytes = REUSED_SEGMENT_BYTES);
         }
         rig.must(&before);
-        if matches!(self, Self::LargeAppends | Self::HugeAppends | Self::Merging) {
+        if matches!(self, Self::LargeAppends | Self::HugeAppends | Self::RaisedDurability | Self::Merging) {
             rig.configure(|config| (config.segment_bytes, config.max_message_bytes) = (13 << 20, 10 << 20));
         }
         (rig, during)
