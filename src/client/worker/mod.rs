@@ -197,7 +197,8 @@ impl Worker {
             Outcome::Release => AcknowledgeType::Release,
             Outcome::Reject => AcknowledgeType::Reject,
         };
-        let entry = self.held.as_mut().and_then(|(_, all)| all.get_mut(&(job.partition, job.record.offset)));
+        let key = (job.partition, job.record.offset, job.record.offset);
+        let entry = self.held.as_mut().and_then(|(_, all)| all.get_mut(&key));
         entry.into_iter().for_each(|entry| *entry = Some(kind));
     }
 

@@ -23,8 +23,9 @@ use crate::protocol::wire::ShareFetchV2;
 
 const MAX_BYTES: i32 = 8 << 20;
 
-/// By partition and offset. `None` while a job has no outcome.
-pub type Acknowledgements = BTreeMap<(i32, i64), Option<AcknowledgeType>>;
+/// By partition, first offset and last offset. A job has one offset, and `None` while it has no outcome. A gap takes
+/// one entry however wide the broker says that it is.
+pub type Acknowledgements = BTreeMap<(i32, i64, i64), Option<AcknowledgeType>>;
 
 pub struct Wanted {
     pub partitions: Vec<i32>,
@@ -126,18 +127,18 @@ impl ShareSession {
                     .map(|&it| (it, Vec::new())),
             );
         }
-        for (&(partition, offset), kind) in acknowledgements {
+        for (&(partition, first_offset, last_offset), kind) in acknowledgements {
             let (batches, types) =
                 (named.entry(partition).or_default(), [kind.unwrap_or(AcknowledgeType::Release) as i8]);
             match batches
                 .last_mut()
-                .filter(|last| last.last_offset + 1 == offset && last.acknowledge_types == types)
+                .filter(|last| last.last_offset + 1 == first_offset && last.acknowledge_types == types)
             {
-                Some(last) => last.last_offset = offset,
+                Some(last) => last.last_offset = last_offset,
                 None => batches.push(
                     AcknowledgementBatch::default()
-                        .with_first_offset(offset)
-                        .with_last_offset(offset)
+                        .with_first_offset(first_offset)
+                        .with_last_offset(last_offset)
                         .with_acknowledge_types(types.into()),
                 ),
             }
@@ -159,7 +160,9 @@ impl ShareSession {
 
     fn unpack(&self, data: &PartitionData, exchange: &mut Exchange) -> Result<(), ClientError> {
         let (partition, bytes) = (data.partition_index, data.records.clone().unwrap_or_default());
-        let Some(first) = data.acquired_records.first() else { return Ok(()) };
+        let mut ranges = Vec::from_iter(&data.acquired_records);
+        ranges.sort_by_key(|range| range.first_offset);
+        let Some(first) = ranges.first() else { return Ok(()) };
         let unpacker = RecordUnpacker {
             from: Offset(first.first_offset),
             aborted: Vec::new(),
@@ -171,29 +174,70 @@ impl ShareSession {
                 .protocol_error(format_args!("cannot read {}: {error}", self.topic.label(partition)))
         };
         let mut records = unpacker.unpack(&bytes).map_err(unreadable)?.records.into_iter().peekable();
-        // So a damaged response cannot name more offsets than its batches have.
-        let mut covered = batches(&bytes)
-            .flatten()
-            .map(|(header, _)| header.base_offset.0..header.next_offset().0)
-            .peekable();
-        for range in &data.acquired_records {
-            for offset in range.first_offset..=range.last_offset {
-                while covered.next_if(|batch| batch.end <= offset).is_some() {}
-                if covered.peek().is_none() {
-                    break;
-                }
-                while records.next_if(|record| record.offset < offset).is_some() {}
-                let record = records.next_if(|record| record.offset == offset);
-                exchange
-                    .acquired
-                    .insert((partition, offset), record.is_none().then_some(AcknowledgeType::Gap));
-                exchange.jobs.extend(record.map(|record| Job {
-                    partition,
-                    delivery_count: range.delivery_count,
-                    record,
-                }));
+        // An offset past the batches may have a record that was left out, so it is no gap.
+        let batches_end =
+            batches(&bytes).flatten().map(|(header, _)| header.next_offset().0).max().unwrap_or(0);
+        let mut next = 0;
+        for range in ranges {
+            next = range.first_offset.max(next);
+            let end = range.last_offset.saturating_add(1).min(batches_end);
+            while next < end {
+                while records.next_if(|record| record.offset < next).is_some() {}
+                let (last, kind) = match records.next_if(|record| record.offset == next) {
+                    Some(record) => {
+                        exchange.jobs.push(Job { partition, delivery_count: range.delivery_count, record });
+                        (next, None)
+                    }
+                    None => {
+                        (records.peek().map_or(end, |it| it.offset.min(end)) - 1, Some(AcknowledgeType::Gap))
+                    }
+                };
+                exchange.acquired.insert((partition, next, last), kind);
+                next = last + 1;
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::share_fetch_response::AcquiredRecords;
+
+    use super::*;
+    use crate::client::mock;
+    use crate::protocol::record::{BatchBuilder, Codec};
+    use crate::protocol::types::LeaderEpoch;
+
+    #[test]
+    fn acquired_ranges_of_any_width_take_memory_only_for_their_records() {
+        const FAR: i64 = 1 << 50;
+        let batch_at = |offset| {
+            let mut batch = BatchBuilder::new(Codec::None);
+            batch.push(0, None, Some(b"job"), &[]);
+            let mut batch = batch.finish().unwrap();
+            batch.assign_offsets(Offset(offset), LeaderEpoch(0));
+            batch.into_bytes()
+        };
+        let ranges = [(FAR, i64::MAX), (i64::MIN, FAR), (3, 9)]
+            .map(|(first, last)| AcquiredRecords::default().with_first_offset(first).with_last_offset(last));
+        let data = PartitionData::default()
+            .with_records(Some([batch_at(5), batch_at(FAR)].concat().into()))
+            .with_acquired_records(ranges.into());
+        let unpack = |connection| {
+            let (template, topic) = (ShareFetchRequest::default(), Arc::new(mock::topic()));
+            let mut session = ShareSession { connection, template, topic, partitions: vec![0] };
+            let mut exchange = Exchange::default();
+            session.unpack(&data, &mut exchange).unwrap();
+            (exchange.jobs, session.next_request(&exchange.acquired, None))
+        };
+        let (jobs, request) = mock::with_broker::<ShareFetchRequest, _>(1, |_| {}, unpack);
+        assert_eq!(Vec::from_iter(jobs.iter().map(|job| job.record.offset)), [5, FAR]);
+        let sent = request.topics[0].partitions[0].acknowledgement_batches.iter();
+        let [gap, release] = [AcknowledgeType::Gap, AcknowledgeType::Release].map(|kind| kind as i8);
+        assert_eq!(
+            Vec::from_iter(sent.map(|it| (it.first_offset, it.last_offset, it.acknowledge_types[0]))),
+            [(0, 4, gap), (5, 5, release), (6, FAR - 1, gap), (FAR, FAR, release)]
+        );
     }
 }
