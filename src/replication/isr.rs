@@ -246,10 +246,12 @@ impl IsrTracker {
         lowest.filter(|_| self.has_min_isr())
     }
 
-    /// Whether every in-sync follower has deleted the records before `start`, so that a failover cannot bring
-    /// them back.
+    /// Whether every other electable replica has deleted the records before `start`, so that a failover cannot
+    /// bring them back. While the ISR is below its minimum size, that includes replicas outside it.
     pub fn have_all_deleted(&self, start: Offset) -> bool {
-        self.in_sync_reports().all(|report| report.is_some_and(|report| report.start >= start))
+        self.other_electable_replicas().all(|node| {
+            self.followers.get(&node).and_then(|it| it.report).is_some_and(|it| it.start >= start)
+        })
     }
 
     fn in_sync_reports(&self) -> impl Iterator<Item = Option<FollowerReport>> {

@@ -203,3 +203,16 @@ fn an_empty_follower_may_still_store_a_response_from_before_the_purge() {
     assert!(has_missed_after(&[(0, 0), (0, 8), (5, 8)]));
     assert!(!has_missed_after(&[(0, 8), (0, 8), (5, 8)]), "it has truncated those records, and starts again");
 }
+
+#[test]
+fn a_deletion_waits_for_an_eligible_replica_outside_the_isr() {
+    let now = Instant::now();
+    let mut leader = leader(&[1], now);
+    assert!(leader.have_all_deleted(Offset(5)));
+    leader.update(&PartitionState { eligible: vec![NodeId(2)], ..state(&[1], 1) }, 2, now);
+    assert!(!leader.have_all_deleted(Offset(5)));
+    let deleted =
+        FollowerReport { start: Offset(5), end: Offset(12), broker_epoch: BROKER_EPOCH, partition_epoch: 1 };
+    leader.on_report(NodeId(2), deleted, Offset(20), now);
+    assert!(leader.have_all_deleted(Offset(5)));
+}

@@ -178,7 +178,7 @@ impl Partition {
         Ok(start)
     }
 
-    /// Waits until every in-sync replica starts at `start` or later.
+    /// Waits until every replica that can be elected starts at `start` or later.
     pub async fn await_deletion(&self, start: Offset, deadline: Instant) -> Result<(), PartitionError> {
         let is_done = || self.with_confirmed_leader(|leader| leader.isr_tracker.have_all_deleted(start));
         self.wait_for(is_done, deadline, PartitionError::DeletionTimedOut).await

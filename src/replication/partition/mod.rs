@@ -54,7 +54,7 @@ pub enum PartitionError {
     NotEnoughReplicasAfterAppend,
     #[error("the batch is stored, but did not reach every in-sync replica in time")]
     TimedOut,
-    #[error("the leader has deleted the records, but not every in-sync replica did so in time")]
+    #[error("the leader has deleted the records, but not every in-sync or eligible replica did so in time")]
     DeletionTimedOut,
     #[error(
         "the batch's sequence does not match this replica's log, and not every in-sync replica confirmed that this broker still leads"

@@ -1,5 +1,5 @@
 //! DeleteRecords: advances a partition's log start offset. The response waits until the new offset is durable
-//! on every in-sync replica.
+//! on every replica that can be elected.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
