@@ -2,7 +2,7 @@
 //!
 //! Only what the recovery point covers is checked, since startup rewrites the rest in any case.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{Inspection, OfflineDisk, OfflineError, Severity};
 use crate::protocol::types::Offset;
@@ -27,16 +27,12 @@ impl Inspection {
         Ok(file.and_then(|file| SegmentSummary::from_file(&file)).filter(|summary| summary.base == base))
     }
 
-    /// Reads the `.txnindex` files, for as long as their checksums hold.
-    pub(super) fn load_aborted(
-        &mut self,
-        disk: &OfflineDisk,
-        segments: &[(Offset, PathBuf)],
-    ) -> Result<(), OfflineError> {
-        let point = self.checkpoint.recovery_point;
-        for (index, &(base, _)) in segments.iter().enumerate() {
-            let sealed =
-                self.stored_summary(disk, base, segments.get(index + 1).map(|(following, _)| *following))?;
+    /// Reads the `.txnindex` files, for as long as their checksums hold. Only the first call does anything.
+    pub(super) fn load_aborted(&mut self, disk: &OfflineDisk) -> Result<(), OfflineError> {
+        let (point, bases) = (self.checkpoint.recovery_point, std::mem::take(&mut self.unread_txn_indexes));
+        for (index, &base) in bases.iter().enumerate() {
+            let following = bases.get(index + 1).copied();
+            let sealed = self.stored_summary(disk, base, following)?;
             let Some(summary) = sealed.or((base == point.base).then_some(point)) else { break };
             let expected = summary.digest(FileKind::TxnIndex);
             let mut bytes = disk.read(&FileKind::TxnIndex.path(&self.dir, base))?.unwrap_or_default();
@@ -47,7 +43,7 @@ impl Inspection {
             self.lost_markers.aborted.extend(bytes.chunks(ABORT_ENTRY_BYTES).filter_map(AbortedTxn::decode));
             self.lost_markers.known_until = summary.next;
             // A missing segment may have held an abort.
-            if segments.get(index + 1).is_some_and(|(following, _)| *following != summary.next) {
+            if following.is_some_and(|following| following != summary.next) {
                 break;
             }
         }

@@ -27,7 +27,7 @@ impl Inspection {
         self.offsets = start..first;
         self.is_end_lost = live.is_empty() && !self.checkpoint.is_closed;
         if first > start {
-            self.report_missing(&FileKind::Log.path(&self.dir, start), None, start..first);
+            self.report_missing(disk, &FileKind::Log.path(&self.dir, start), None, start..first)?;
             self.holes.push(Hole { offsets: start..first, leader_epoch: self.last_epoch });
         }
         for (index, (base, path)) in live.iter().enumerate() {
@@ -64,9 +64,9 @@ impl Inspection {
             match piece {
                 SegmentPiece::Batch { position, header, bytes } => {
                     if header.base_offset > next && follows_damage {
-                        self.record_lost_offsets(next..header.base_offset);
+                        self.record_lost_offsets(disk, next..header.base_offset)?;
                     } else if header.base_offset > next.max(gaps_end) {
-                        self.report_missing(path, Some(position), next..header.base_offset);
+                        self.report_missing(disk, path, Some(position), next..header.base_offset)?;
                         is_flawed = true;
                     }
                     if self.expectation.admits(header.leader_epoch) {
@@ -131,8 +131,8 @@ impl Inspection {
         }
         if next < end {
             match follows_damage {
-                true => self.record_lost_offsets(next..end),
-                false => self.report_missing(path, Some(size_bytes), next..end),
+                true => self.record_lost_offsets(disk, next..end)?,
+                false => self.report_missing(disk, path, Some(size_bytes), next..end)?,
             }
             self.holes.push(Hole { offsets: next..end, leader_epoch: self.last_epoch });
         } else if !is_flawed && has_derived_files && base < recovery_point.base {
@@ -148,10 +148,16 @@ impl Inspection {
         Ok(())
     }
 
-    fn report_missing(&mut self, path: &Path, position: Option<u64>, offsets: Range<Offset>) {
+    fn report_missing(
+        &mut self,
+        disk: &OfflineDisk,
+        path: &Path,
+        position: Option<u64>,
+        offsets: Range<Offset>,
+    ) -> Result<(), OfflineError> {
         let problem = format!("offsets {} to {} are missing", offsets.start, offsets.end.0 - 1);
         self.add_finding(Severity::Damage, path, position, problem);
-        self.record_lost_offsets(offsets);
+        self.record_lost_offsets(disk, offsets)
     }
 
     fn note_open_transactions(&mut self, remark: &str) {
@@ -162,7 +168,12 @@ impl Inspection {
         }
     }
 
-    fn record_lost_offsets(&mut self, offsets: Range<Offset>) {
+    fn record_lost_offsets(
+        &mut self,
+        disk: &OfflineDisk,
+        offsets: Range<Offset>,
+    ) -> Result<(), OfflineError> {
+        self.load_aborted(disk)?;
         self.lost_markers.note_hole(&mut self.producers, &offsets);
         let risk = match offsets.end <= self.lost_markers.known_until {
             true => "",
@@ -178,5 +189,6 @@ impl Inspection {
             Some(last) if last.end == start => last.end = offsets.end,
             _ => self.lost.push(start..offsets.end),
         }
+        Ok(())
     }
 }

@@ -82,6 +82,8 @@ pub struct Inspection {
     /// The producer state after the valid batches read so far.
     pub(super) producers: ProducerStateTable,
     pub(super) lost_markers: LostMarkers,
+    /// The segments' base offsets, until the first hole makes their aborts worth reading.
+    pub(super) unread_txn_indexes: Vec<Offset>,
 }
 
 impl Inspection {
@@ -110,6 +112,7 @@ impl Inspection {
             bad_snapshots: Vec::new(),
             producers: ProducerStateTable::default(),
             lost_markers: LostMarkers::default(),
+            unread_txn_indexes: Vec::new(),
         };
         let mut segments = match disk.segments(dir).await {
             Err(OfflineError::File(error)) if error.is_not_found() => {
@@ -124,7 +127,7 @@ impl Inspection {
         if inspection.dir_state == DirState::Present {
             inspection.substitute_swap_files(disk, &mut segments).await?;
             inspection.load_checkpoint(disk, &segments).await?;
-            inspection.load_aborted(disk, &segments)?;
+            inspection.unread_txn_indexes = segments.iter().map(|(base, _)| *base).collect();
             inspection.check_segments(disk, &segments).await?;
             inspection.finish_lost_markers(disk)?;
             inspection.check_snapshots(disk).await?;

@@ -6,13 +6,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::protocol::record::{BatchHeader, TransactionMarker};
+use crate::protocol::record::{TransactionMarker, VerifiedBatch};
 use crate::protocol::types::{LeaderEpoch, Offset, ProducerId};
 use crate::storage::log::recovery::lost_offsets::empty_batch;
 use crate::storage::log::segment::index_format::AbortedTxn;
 use crate::storage::producer_state::{ProducerDescription, ProducerStateTable};
-
-pub(super) const LEADER_EPOCH_AT: usize = 12;
 
 #[derive(Default)]
 pub(super) struct LostMarkers {
@@ -21,7 +19,7 @@ pub(super) struct LostMarkers {
     pub known_until: Offset,
     /// The transactions that are open and not known to be aborted, each with the holes that it spans.
     undecided: BTreeMap<ProducerId, (ProducerDescription, Vec<Range<Offset>>)>,
-    restored: BTreeMap<Offset, Vec<u8>>,
+    restored: BTreeMap<Offset, VerifiedBatch>,
 }
 
 impl LostMarkers {
@@ -36,9 +34,9 @@ impl LostMarkers {
             // It may belong to a later transaction, if the marker of the open one is lost too.
             if let Some(abort) = next_abort.filter(|it| hole.contains(&it.marker)) {
                 self.note_marker(id, abort.marker, false);
-                let batch = self.restore(&producer, abort.marker, false);
-                let header = BatchHeader::parse(batch).expect("it was just built");
-                producers.record(&header, TransactionMarker::parse(&header, batch), 0);
+                let batch = self.restore(&producer, abort.marker, false).clone();
+                let header = *batch.header();
+                producers.record(&header, TransactionMarker::parse(&header, &batch.into_bytes()), 0);
             }
         }
     }
@@ -70,11 +68,11 @@ impl LostMarkers {
         }
     }
 
-    fn restore(&mut self, producer: &ProducerDescription, offset: Offset, is_commit: bool) -> &[u8] {
+    fn restore(&mut self, producer: &ProducerDescription, offset: Offset, is_commit: bool) -> &VerifiedBatch {
         let marker = TransactionMarker { is_commit, coordinator_epoch: producer.coordinator_epoch.max(0) };
-        let mut batch =
-            marker.to_batch(producer.id, producer.epoch, producer.last_timestamp).into_bytes().to_vec();
-        batch[..size_of::<Offset>()].copy_from_slice(&offset.0.to_be_bytes());
+        let mut batch = marker.to_batch(producer.id, producer.epoch, producer.last_timestamp);
+        // The epoch is known only when the hole is filled.
+        batch.assign_offsets(offset, batch.header().leader_epoch);
         self.restored.entry(offset).or_insert(batch)
     }
 
@@ -88,9 +86,9 @@ impl LostMarkers {
         let empty = |part: Range<Offset>| if part.is_empty() { Vec::new() } else { empty_batch(part, epoch) };
         for (&offset, marker) in self.restored.range(hole.clone()) {
             bytes.extend(empty(next..offset));
-            let at = bytes.len() + LEADER_EPOCH_AT;
-            bytes.extend(marker);
-            bytes[at..at + size_of::<LeaderEpoch>()].copy_from_slice(&epoch.0.to_be_bytes());
+            let mut marker = marker.clone();
+            marker.assign_offsets(offset, epoch);
+            bytes.extend(marker.into_bytes());
             next = Offset(offset.0 + 1);
         }
         bytes.extend(empty(next..hole.end));

@@ -8,11 +8,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::inspection::{DirState, FlawedSegment};
-use super::lost_markers::LEADER_EPOCH_AT;
 use super::rebuild::{DRAFT, derive_files, fill_segments, write_id};
 use super::{Inspection, OfflineDisk, OfflineError, SegmentPiece, SegmentWalker};
 use crate::config::TopicConfig;
-use crate::protocol::types::{LeaderEpoch, Offset};
+use crate::protocol::record::VerifiedBatch;
+use crate::protocol::types::Offset;
 use crate::runtime::io::{Access, File, FileError, Io};
 use crate::storage::log::checkpoint::Checkpoint;
 use crate::storage::log::file_names::FileKind;
@@ -126,9 +126,10 @@ impl Inspection {
                     if self.expectation.admits(header.leader_epoch) {
                         epoch = header.leader_epoch;
                     }
-                    draft.write(&bytes[..LEADER_EPOCH_AT]).await?;
-                    draft.write(&epoch.0.to_be_bytes()).await?;
-                    draft.write(&bytes[LEADER_EPOCH_AT + size_of::<LeaderEpoch>()..]).await?;
+                    let mut batch = VerifiedBatch::split_replicated(&mut bytes.to_vec().into())
+                        .expect("the walker has checked it");
+                    batch.assign_offsets(header.base_offset, epoch);
+                    draft.write(&batch.into_bytes()).await?;
                     (next, follows_damage) = (header.next_offset(), false);
                 }
                 SegmentPiece::Bad { span, .. } => {
