@@ -35,17 +35,22 @@ impl LogEndReport {
 pub struct LogEndReports {
     /// At most one for each replica of a leaderless partition.
     reports: BTreeMap<(PartitionKey, NodeId), LogEndReport>,
-    /// When each node that has just started registered.
-    started_at: BTreeMap<NodeId, Instant>,
+    /// Until when each node that has just started waits for the others' reports.
+    deadlines: BTreeMap<NodeId, Instant>,
+    comparison_timeout: Duration,
 }
 
 impl LogEndReports {
     /// For a new controller, which starts each comparison again that its predecessor may have begun.
-    pub fn new(image: &Image, now: Instant) -> Self {
+    pub fn new(session_timeout: Duration, image: &Image, now: Instant) -> Self {
         let leaderless =
             image.topics().flat_map(|topic| &topic.partitions).filter(|state| state.leader.is_none());
-        let started_at = leaderless.flat_map(|state| &state.eligible).map(|node| (*node, now)).collect();
-        Self { reports: BTreeMap::new(), started_at }
+        let comparison_timeout = session_timeout + COMPARISON_MARGIN;
+        let deadlines = leaderless
+            .flat_map(|state| &state.eligible)
+            .map(|node| (*node, now + comparison_timeout))
+            .collect();
+        Self { reports: BTreeMap::new(), deadlines, comparison_timeout }
     }
 
     pub fn get(&self, key: PartitionKey, node: NodeId) -> Option<&LogEndReport> {
@@ -61,19 +66,22 @@ impl LogEndReports {
     }
 
     pub fn note_start(&mut self, node: NodeId, now: Instant) {
-        self.started_at.insert(node, now);
+        self.deadlines.insert(node, now + self.comparison_timeout);
     }
 
     pub fn has_just_started(&self, node: NodeId) -> bool {
-        self.started_at.contains_key(&node)
+        self.deadlines.contains_key(&node)
     }
 
     /// Returns whether some node has now waited long enough.
-    pub fn expire_starts(&mut self, now: Instant, session_timeout: Duration) -> bool {
-        self.started_at
-            .extract_if(.., |_, at| now.duration_since(*at) >= session_timeout + COMPARISON_MARGIN)
-            .count()
-            > 0
+    pub fn expire_starts(&mut self, now: Instant) -> bool {
+        self.deadlines.extract_if(.., |_, deadline| *deadline <= now).count() > 0
+    }
+
+    /// Returns whether any node was waiting.
+    #[cfg(test)]
+    pub fn forget_starts(&mut self) -> bool {
+        !std::mem::take(&mut self.deadlines).is_empty()
     }
 
     /// Drops the reports for deleted partitions and for earlier leader epochs.

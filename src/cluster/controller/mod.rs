@@ -57,15 +57,12 @@ pub struct Controller {
 impl Controller {
     /// For a node that has just won an election. Every registered broker gets a fresh session.
     pub fn new(config: Arc<BrokerConfig>, image: &Image, now: Instant) -> Self {
+        let session_timeout = Duration::from_millis(config.broker_session_timeout_ms);
         Self {
-            sessions: BrokerSessions::new(
-                Duration::from_millis(config.broker_session_timeout_ms),
-                image,
-                now,
-            ),
+            sessions: BrokerSessions::new(session_timeout, image, now),
             announced: feature_levels::AnnouncedLevels::new(),
             just_fenced: Vec::new(),
-            log_ends: LogEndReports::new(image, now),
+            log_ends: LogEndReports::new(session_timeout, image, now),
             maintained: None,
             balanced: None,
             balanced_at: now,
@@ -158,7 +155,7 @@ impl Controller {
         }
         #[cfg(test)]
         if self.planted_bug == Some(crate::protocol::types::PlantedBug::TrustRestartedReplica)
-            && draft.log_ends.expire_starts(now + Duration::from_secs(3600), Duration::ZERO)
+            && draft.log_ends.forget_starts()
         {
             draft.reconcile_all();
         }
@@ -186,7 +183,7 @@ impl Controller {
             draft.edit_changed(self.maintained.as_ref(), |partition| partition.maybe_complete_reassignment());
             draft.remove_unused_brokers();
         }
-        if draft.log_ends.expire_starts(now, Duration::from_millis(self.config.broker_session_timeout_ms)) {
+        if draft.log_ends.expire_starts(now) {
             draft.reconcile_all();
         }
         let interval = Duration::from_millis(self.config.leader_imbalance_check_ms);

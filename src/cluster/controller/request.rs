@@ -110,6 +110,18 @@ impl ControllerRequest {
         )
     }
 
+    pub fn creates_partitions(&self) -> bool {
+        matches!(self, Self::CreateTopic { .. } | Self::CreatePartitions { .. })
+    }
+
+    /// Whether the response waits until every active broker acts on the change.
+    pub fn must_propagate(&self) -> bool {
+        match self {
+            Self::ChangePolicy(changes) => !changes.is_empty(),
+            other => matches!(other, Self::ConfigureTopic { .. }),
+        }
+    }
+
     /// The lowest feature level at which controllers understand this request.
     pub fn required_level(&self) -> FeatureLevel {
         let level = match self {

@@ -92,15 +92,12 @@ impl ControlPlane {
                 Some((Ok((_, reply)), false)) => return self.decided(Ok(reply)),
             }
         }
-        let must_propagate = match &request {
-            ControllerRequest::ChangePolicy(changes) => !changes.is_empty(),
-            other => matches!(other, ControllerRequest::ConfigureTopic { .. }),
-        };
+        let must_propagate = request.must_propagate();
         let admin_lock =
             if request.is_administrative() { Some(self.admin_lock.acquire(1).await) } else { None };
         // Probe before taking the lock, so that fencing does not wait for a disk that is busy with
         // directories.
-        let lacks_space = creates_partitions(&request) && !self.has_space_for_directories().await;
+        let lacks_space = request.creates_partitions() && !self.has_space_for_directories().await;
         let (control, lock) = (self.clone(), self.decision_lock.acquire(1).await);
         let (sender, receiver) = oneshot::channel();
         // This runs in its own task, since the lock must be held until the proposal ends even if the caller
@@ -119,7 +116,7 @@ impl ControlPlane {
 
     async fn decide(&self, request: ControllerRequest, lacks_space: bool) -> ControllerRpcResponse {
         // Only creation is refused. Requests that may free disk space can use the metadata log's reserve.
-        let lacks_space = lacks_space || creates_partitions(&request) && !self.quorum.has_disk_space().await;
+        let lacks_space = lacks_space || request.creates_partitions() && !self.quorum.has_disk_space().await;
         let (commands, reply) =
             match self.with_controller(|controller, image, now| controller.handle(image, request, now)) {
                 None => return ControllerRpcResponse::NotController,
@@ -221,8 +218,4 @@ impl ControlPlane {
     fn decided(&self, result: Result<ControllerResponse, ControllerError>) -> ControllerRpcResponse {
         ControllerRpcResponse::Decided { result, version: self.quorum.image().version() }
     }
-}
-
-fn creates_partitions(request: &ControllerRequest) -> bool {
-    matches!(request, ControllerRequest::CreateTopic { .. } | ControllerRequest::CreatePartitions { .. })
 }
