@@ -87,6 +87,11 @@ impl PartitionState {
         self.reassignment.as_ref().map_or(&self.replicas, |it| &it.original)
     }
 
+    /// Whether `node` has a replica outside the ISR. One that a reassignment adds does not count.
+    pub fn is_out_of_sync(&self, node: NodeId) -> bool {
+        self.original_replicas().contains(&node) && !self.isr.contains(&node)
+    }
+
     /// Whether `node` can safely start with an empty log: another node leads, or `node` is an adding replica
     /// that no election depends on.
     pub fn can_start_empty(&self, node: NodeId) -> bool {

@@ -1,10 +1,12 @@
 //! The liveness (`/healthz`) and readiness (`/readyz`) checks. Each result comes with its reason as text.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use crate::api::Services;
 use crate::cluster::metadata::BrokerState;
+use crate::protocol::types::PartitionKey;
 use crate::shard::{ControlPlane, DiskFault, ReplicaStatus, Shard, Sharded};
 
 const SHARD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -67,7 +69,7 @@ pub fn readiness(
         Stage::Serving if !matches!(state, Some(BrokerState::Active | BrokerState::Degraded)) => {
             "the controller has fenced this node"
         }
-        Stage::Serving if !control.has_caught_up(replicas) => {
+        Stage::Serving if !control.has_been_in_sync() && has_records_to_copy(shard, replicas) => {
             "catching up: it has yet to copy what it missed, so do not stop another node"
         }
         Stage::Serving if offline > 0 && offline == replicas.len() => "every replica on this node is offline",
@@ -79,4 +81,17 @@ pub fn readiness(
         }
     };
     Err(cause.to_owned())
+}
+
+/// A replica that is offline, or has no leader to copy from, is not waited for.
+fn has_records_to_copy(shard: &Shard, replicas: &[ReplicaStatus]) -> bool {
+    let (image, node) = (shard.router.borrow().image().clone(), shard.identity().node);
+    let offline = BTreeSet::from_iter(replicas.iter().filter(|it| !it.is_in_service).map(|it| it.key));
+    image.topics().any(|topic| {
+        topic.partitions.iter().zip(0..).any(|(state, index)| {
+            state.is_out_of_sync(node)
+                && state.leader.is_some()
+                && !offline.contains(&PartitionKey { topic: topic.id, index })
+        })
+    })
 }

@@ -5,6 +5,7 @@
 
 mod bootstrap_users;
 mod broker_session;
+mod catch_up;
 mod controller_rpc;
 mod controller_service;
 mod disk_health;
@@ -17,7 +18,7 @@ mod startup;
 mod submit;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -29,9 +30,8 @@ use crate::cluster::controller::Controller;
 use crate::cluster::peer::RpcClient;
 use crate::cluster::quorum::{Quorum, QuorumError};
 use crate::config::{BrokerConfig, HostPort};
-use crate::protocol::types::{FeatureLevel, FeatureLevelRange, NodeId, PartitionKey};
+use crate::protocol::types::{FeatureLevel, FeatureLevelRange, NodeId};
 use crate::runtime::io::{Flag, Instant, Io, Semaphore, Signal, unless};
-use crate::shard::ReplicaStatus;
 
 pub use bootstrap_users::BOOTSTRAP_USERS_FILE;
 pub use disk_health::DiskFault;
@@ -95,7 +95,7 @@ pub struct ControlPlane {
     last_heartbeat: Cell<Option<Instant>>,
     /// The unused rest of this process's block of producer ids. A restart skips these ids.
     producer_ids: Mutex<Range<i64>>,
-    has_caught_up: Cell<bool>,
+    has_been_in_sync: Cell<bool>,
     registered: Flag,
     session_ended: Flag,
     closing: Flag,
@@ -117,29 +117,6 @@ impl ControlPlane {
     /// Whether the partitions are open, so that followers can be served.
     pub fn has_recovered(&self) -> bool {
         self.published_version.get().is_some() && !self.closing.is_set()
-    }
-
-    /// Whether this process has been in sync with every partition that has a leader to copy from. A replica that a
-    /// reassignment adds does not count.
-    pub fn has_caught_up(&self, replicas: &[ReplicaStatus]) -> bool {
-        if self.has_caught_up.get() {
-            return true;
-        }
-        let (router, node) = (self.shard.router.borrow(), self.quorum.node_id());
-        let offline = BTreeSet::from_iter(replicas.iter().filter(|it| !it.is_in_service).map(|it| it.key));
-        let mut is_in_every_isr = true;
-        for topic in router.image().topics() {
-            for (state, index) in topic.partitions.iter().zip(0..) {
-                if state.original_replicas().contains(&node) && !state.isr.contains(&node) {
-                    if state.leader.is_some() && !offline.contains(&PartitionKey { topic: topic.id, index }) {
-                        return false;
-                    }
-                    is_in_every_isr = false;
-                }
-            }
-        }
-        self.has_caught_up.set(is_in_every_isr);
-        true
     }
 
     /// Runs `task` in the background until the node closes.

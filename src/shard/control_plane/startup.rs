@@ -61,7 +61,7 @@ impl ControlPlane {
             rpc: controller_client(shard),
             admin_rpc: controller_client(shard),
             publisher: Default::default(),
-            has_caught_up: Default::default(),
+            has_been_in_sync: Default::default(),
             propagation: Default::default(),
             reassignment_throttle: Default::default(),
             disk: Default::default(),
@@ -107,6 +107,7 @@ impl ControlPlane {
             self.spawn("disk watch", self.clone().watch_disk());
             self.spawn("hand-over", self.clone().transfer_leadership_while_degraded());
         }
+        self.spawn("catch-up", self.clone().watch_catch_up());
         self.io.spawn("publishing", self.clone().publish_images_forever());
         self.io.spawn("partition directories", self.clone().update_directories_forever());
         Ok(())
