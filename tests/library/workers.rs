@@ -1,9 +1,10 @@
 //! Workers of a share group.
 
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
-use ringlane::client::{Job, Outcome, Worker};
+use ringlane::client::{Client, Job, Outcome, Worker};
 use ringlane::{NewTopic, Record};
 
 use crate::rig::{Rig, builder, scratch, until};
@@ -84,4 +85,33 @@ fn a_commit_after_the_lock_has_timed_out_says_so() {
     slow.acknowledge(&jobs[0], Outcome::Accept);
     assert_eq!(slow.commit().unwrap_err().name(), "INVALID_RECORD_STATE");
     assert_eq!(slow.stats().failed_commits, 1);
+}
+
+fn process(worker: &mut Worker, mut handle: impl FnMut(&Job) -> Outcome) -> usize {
+    until("jobs", || Some(worker.process(MOMENT, &mut handle).unwrap()).filter(|&count| count > 0))
+}
+
+#[test]
+fn process_counts_the_jobs_that_it_has_handled() {
+    let rig = with_jobs(60_000);
+    let mut worker = connect(&rig, 3);
+    assert_eq!([(); 2].map(|()| process(&mut worker, |_| Outcome::Accept)), [3, 1]);
+    assert_eq!(worker.process(MOMENT, |_| unreachable!()), Ok(0));
+}
+
+#[test]
+fn process_stops_counting_when_a_failed_renewal_cuts_its_jobs_short() {
+    const LOCK_MS: u32 = 1500;
+    let Rig { broker, dir: _dir, .. } = with_jobs(LOCK_MS);
+    let client = Client::new(broker.address().unwrap().to_string()).timeout(Duration::from_secs(2));
+    let (mut worker, mut broker) =
+        (client.worker("t", "g").batch_records(4).connect().unwrap(), Some(broker));
+    let handle = |_: &Job| {
+        broker.take().expect("it went on without its locks").close().wait().unwrap();
+        // A renewal is due after a third of the lock's time.
+        thread::sleep(Duration::from_millis((LOCK_MS / 3).into()));
+        Outcome::Accept
+    };
+    assert_eq!(process(&mut worker, handle), 1);
+    assert_eq!((worker.stats().jobs, worker.stats().failed_commits), (4, 1));
 }

@@ -19,7 +19,7 @@ use crate::runtime::io::{Flag, Io, Semaphore, mpsc, oneshot, unless};
 /// The server closes idle connections, since a client that has vanished never closes its own.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// The most requests that the server handles at once per connection. The client must limit its own.
-const MAX_REQUESTS_IN_FLIGHT: usize = 4096;
+pub(super) const MAX_REQUESTS_IN_FLIGHT: usize = 4096;
 const MAX_BATCH: usize = 256;
 
 /// The client side. Once the connection is broken, the caller opens a new multiplexer.

@@ -92,54 +92,73 @@ fn both_sides_need_the_same_secret_before_the_cluster_id_is_revealed() {
     }
 }
 
-#[test]
-fn a_listener_that_cannot_prove_the_secret_is_not_trusted() {
+/// Connects with a secret to a listener that lacks it, and that follows `script` after the hello.
+fn assert_impostor_is_refused(script: impl AsyncFnOnce(&Link) -> Result<(), PeerError>) {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
     let (io, address) = (node.boot(), HostPort { host: node.host.to_string(), port: PORT });
     let listener = io.listen(node.bind(PORT)).unwrap();
-    let echo_the_callers_proof = async {
+    let impostor = async {
         let link = Link::new(io.adopt(listener.accept().await?)?);
         link.receive::<()>().await?;
-        link.send(&Ok::<_, HandshakeError>(Some(1_u128)), Vec::new()).await?;
-        link.send(&Ok::<_, HandshakeError>(link.receive::<Vec<u8>>().await?.0), Vec::new())
-            .await
-            .map(|()| link)
+        script(&link).await.map(|()| link)
     };
-    let hello = PeerHello { cluster_id: None, node: NodeId(2), purpose: LinkPurpose::Raft };
-    let (client, server) = node
-        .run(join(
-            Link::connect(&io, &security(Some("a")), &PeerDestination { address, hello }),
-            echo_the_callers_proof,
-        ))
-        .unwrap();
+    let hello =
+        PeerHello { cluster_id: Some("ours".to_owned()), node: NodeId(2), purpose: LinkPurpose::Raft };
+    let (security, to) = (security(Some("a")), PeerDestination { address, hello });
+    let (client, server) = node.run(join(Link::connect(&io, &security, &to), impostor)).unwrap();
     assert!(matches!(client, Err(PeerError::Refused(HandshakeError::Secret))) && server.is_ok());
+}
+
+/// Returns the caller's proof.
+async fn challenge(link: &Link) -> Result<Vec<u8>, PeerError> {
+    link.send(&Ok::<_, HandshakeError>(Some(1_u128)), Vec::new()).await?;
+    Ok(link.receive().await?.0)
+}
+
+#[test]
+fn a_listener_that_cannot_prove_the_secret_is_not_trusted() {
+    assert_impostor_is_refused(async |link| {
+        link.send(&Ok::<_, HandshakeError>(challenge(link).await?), Vec::new()).await
+    });
 }
 
 #[test]
 fn a_listener_without_the_secret_cannot_declare_the_cluster_replaced() {
     for has_challenge in [false, true] {
-        let sim = Sim::new(0);
-        let node = sim.node(Disk::default());
-        let (io, address) = (node.boot(), HostPort { host: node.host.to_string(), port: PORT });
-        let listener = io.listen(node.bind(PORT)).unwrap();
-        let claim = async {
-            let link = Link::new(io.adopt(listener.accept().await?)?);
-            link.receive::<()>().await?;
+        assert_impostor_is_refused(async |link| {
             if has_challenge {
-                link.send(&Ok::<_, HandshakeError>(Some(1_u128)), Vec::new()).await?;
-                link.receive::<Vec<u8>>().await?;
+                challenge(link).await?;
             }
-            link.send(&Err::<(), _>(HandshakeError::Superseded("x".to_owned())), Vec::new())
-                .await
-                .map(|()| link)
-        };
-        let hello =
-            PeerHello { cluster_id: Some("ours".to_owned()), node: NodeId(2), purpose: LinkPurpose::Raft };
-        let (security, to) = (security(Some("a")), PeerDestination { address, hello });
-        let (client, server) = node.run(join(Link::connect(&io, &security, &to), claim)).unwrap();
-        assert!(matches!(client, Err(PeerError::Refused(HandshakeError::Secret))) && server.is_ok());
+            link.send(&Err::<(), _>(HandshakeError::Superseded("x".to_owned())), Vec::new()).await
+        });
     }
+}
+
+#[test]
+fn a_multiplexing_client_that_reads_no_responses_gets_only_so_many_requests_handled() {
+    const COUNT: usize = 3 * multiplex::MAX_REQUESTS_IN_FLIGHT;
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let (io, handled) = (node.boot(), Cell::new(0));
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let client = Link::new(node.run(io.connect(&node.host.to_string(), PORT)).unwrap().unwrap());
+    let server = Link::new(io.adopt(node.run(listener.accept()).unwrap().unwrap()).unwrap());
+    let handle = |(): ()| {
+        handled.update(|count| count + 1);
+        async { "x".repeat(4000) }
+    };
+    let call = async {
+        client.send(&vec![(0_u64, ()); COUNT], Vec::new()).await.unwrap();
+        io.sleep(Duration::from_secs(10)).await;
+        assert!(handled.get() < 2 * multiplex::MAX_REQUESTS_IN_FLIGHT, "{}", handled.get());
+        let mut answered = 0;
+        while answered < COUNT {
+            answered += client.receive::<Vec<(u64, String)>>().await.unwrap().0.len();
+        }
+        drop(client);
+    };
+    node.run(join(serve_multiplexed(&io, server, handle), call)).unwrap();
 }
 
 #[test]

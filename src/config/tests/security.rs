@@ -86,6 +86,18 @@ fn each_listener_has_its_own_security_and_address() {
 }
 
 #[test]
+fn a_kafka_listener_of_the_same_name_does_not_weaken_the_json_or_admin_listener() {
+    let config = secured(
+        "listeners=ADMIN://:1,JSON://:2,SSL://:3\nlistener.security.protocol.map=ADMIN:SSL,JSON:SSL,SSL:SSL\n\
+         listener.name.admin.ssl.client.auth=none\nlistener.name.json.ssl.client.auth=none\n\
+         listener.name.ssl.ssl.client.auth=required\njson.listen=:4\nadmin.listen=:5\n",
+    );
+    for listener in [config.json_listener, config.admin_listener] {
+        assert_eq!(listener.unwrap().security.tls.unwrap().client_auth, ClientAuth::Required);
+    }
+}
+
+#[test]
 fn the_json_and_admin_listeners_inherit_from_the_most_secure_listener_by_default() {
     let text = "listeners=PLAINTEXT://:1,SSL://:2\nlistener.name.ssl.ssl.client.auth=required\njson.listen=:3\nadmin.listen=:4\n";
     let config = secured(text);

@@ -7,9 +7,10 @@ use std::rc::Rc;
 use super::ReplicaManager;
 use crate::cluster::controller::ControllerRequest;
 use crate::cluster::metadata::PartitionState;
-use crate::protocol::types::{LeaderEpoch, Offset, PartitionKey};
+use crate::protocol::types::{LeaderEpoch, NodeId, Offset, PartitionKey};
 use crate::replication::partition::Partition;
 use crate::shard::NodeIdentity;
+use crate::storage::log::Log;
 
 /// A log's end is reported last, after the ends of the epochs before it.
 const REPORTED_EPOCHS: usize = 4;
@@ -21,16 +22,7 @@ impl ReplicaManager {
             let (router, log) =
                 (self.shard.router.borrow(), partition.log().ok().filter(|_| partition.is_idle())?);
             let state = router.state(key).filter(|state| state.leader.is_none() && !state.is_lost())?;
-            // A repaired log has holes, so its length counts only against logs that are no better.
-            if log.has_lost_records() && !state.last_known.contains(&node) && !state.eligible.contains(&node)
-            {
-                return None;
-            }
-            let earlier = |&(epoch, _): &(Option<LeaderEpoch>, Offset)| {
-                log.end_of_epoch(LeaderEpoch(epoch?.0 - 1)).map(|(epoch, end)| (Some(epoch), end))
-            };
-            let ends = successors(Some((log.last_epoch(), log.end_offset())), earlier).take(REPORTED_EPOCHS);
-            let (leader_epoch, ends) = (state.leader_epoch, Vec::from_iter(ends));
+            let (leader_epoch, ends) = (state.leader_epoch, ends_to_report(log, state, node));
             Some(ends.into_iter().rev().map(move |(epoch, end)| (key, leader_epoch, epoch, end)))
         };
         self.log_lost_partitions();
@@ -60,5 +52,46 @@ impl ReplicaManager {
                 );
             }
         }
+    }
+}
+
+/// The latest first.
+fn ends_to_report(log: &Log, state: &PartitionState, node: NodeId) -> Vec<(Option<LeaderEpoch>, Offset)> {
+    // A repaired log has holes, so its length counts only against logs that are no better.
+    if log.has_lost_records() && !state.last_known.contains(&node) && !state.eligible.contains(&node) {
+        return Vec::new();
+    }
+    let earlier = |&(epoch, _): &(Option<LeaderEpoch>, Offset)| {
+        log.end_of_epoch(LeaderEpoch(epoch?.0 - 1)).map(|(epoch, end)| (Some(epoch), end))
+    };
+    successors(Some((log.last_epoch(), log.end_offset())), earlier).take(REPORTED_EPOCHS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::config::TopicConfig;
+    use crate::protocol::types::TopicId;
+    use crate::runtime::io::sim::{Disk, Sim};
+    use crate::storage::log::{LogManager, LogManagerLimits, create_partition_dir};
+
+    #[test]
+    fn a_repaired_log_is_reported_only_if_its_replica_is_a_candidate_anyway() {
+        let sim = Sim::new(0);
+        let (node, dir, [own, other]) = (sim.node(Disk::default()), Path::new("/t-0"), [1, 2].map(NodeId));
+        let io = node.boot();
+        let manager = LogManager::new(io.clone(), LogManagerLimits { cache_bytes: 1 << 20, open_files: 64 });
+        node.run(create_partition_dir(&io, dir, TopicId::from_random(1))).unwrap().unwrap();
+        let log = node.run(Log::open(&manager, dir.to_owned(), TopicConfig::default())).unwrap().unwrap();
+        let is_reported = |(eligible, last_known)| {
+            let state = PartitionState { eligible, last_known, ..PartitionState::new(vec![own, other], 0) };
+            !ends_to_report(&log, &state, own).is_empty()
+        };
+        let cases = [(vec![other], vec![]), (vec![own], vec![]), (vec![], vec![own])];
+        assert_eq!(cases.clone().map(is_reported), [true; 3]);
+        node.run(log.mark_repaired()).unwrap().unwrap();
+        assert_eq!(cases.map(is_reported), [false, true, true]);
     }
 }

@@ -115,3 +115,19 @@ def test_a_dead_letter_waits_for_its_topic_through_a_kill_and_the_cause_is_shown
     queue.await_backlog(dead_letters=0, problem=None)
     assert queue.client.read_values(graveyard) == [b"bad"]
     assert command.json("describe", queue.name)["partitions"][0]["start"] == 1
+
+
+@pytest.mark.parametrize("part", ["key", "value"])
+def test_a_dead_letter_waits_while_its_topic_checks_schemas(queues, client, part):
+    setting = f"confluent.{part}.schema.validation"
+    graveyard = client.topic(configs=TAKES_DEAD_LETTERS | {setting: "true"})
+    queue = queues({DEAD_LETTER_TOPIC: graveyard} | COPIES_RECORDS).put([Record(b"bad", b"key")])
+    worker = queue.worker()
+    worker.take(1)
+    worker.settle({0: REJECT})
+    cause = f"the topic {graveyard} checks schemas, which they need not have"
+    queue.await_backlog(dead_letters=1, problem=f"dead letters are waiting, since {cause}")
+    assert client.read(graveyard) == []
+    client.configure(graveyard, TAKES_DEAD_LETTERS | {setting: "false"})
+    queue.await_start(1)
+    assert client.read_values(graveyard) == [b"bad"]

@@ -19,6 +19,11 @@ impl Log {
         self.state.borrow().checkpoint.has_lost_records
     }
 
+    #[cfg(test)]
+    pub async fn mark_repaired(&self) -> Result<(), LogError> {
+        self.update_checkpoint(|checkpoint| checkpoint.has_lost_records = true).await
+    }
+
     /// Durably moves the log end offset to the wall clock's time in microseconds, which is past any offset
     /// that the lost log can have reached. This needs no stored state, so it works after a second loss too,
     /// and it stays below 2^53. Only a leader may call it, before it accepts writes.
