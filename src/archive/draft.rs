@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use super::Archiver;
 use crate::config::RemoteStorage;
-use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{LeaderEpoch, Offset, PartitionKey};
 use crate::replication::partition::{Partition, PartitionError};
 use crate::runtime::io::Io;
 use crate::runtime::io::bucket::BucketError;
 use crate::storage::bucket::{Manifest, ObjectId, RemoteLog};
-use crate::storage::log::{Log, LogError, LogPosition, ReadLimits};
+use crate::storage::log::{Divergence, Log, LogError, LogPosition};
 
 #[derive(Debug, thiserror::Error)]
 pub enum UploadError {
@@ -230,15 +229,9 @@ impl Archiver {
     async fn reconcile(&self, draft: &Draft) -> Result<(), UploadError> {
         let (log, remote) = (&draft.log, draft.remote());
         let end = remote.history.end();
-        if log.config().remote_storage == RemoteStorage::Tiered
-            && end > log.local_start_offset().max(remote.overrides_before)
-            && !log.agrees_with(&remote, end)
-        {
-            let agreed = last_agreement(log, &remote).clamp(log.local_start_offset(), end);
-            let next = log.read(agreed, ReadLimits { max_bytes: 1, ..ReadLimits::STEP }).await?;
-            let next = next.chunks.first().and_then(|chunk| BatchHeader::parse(chunk).ok());
+        if let Some(Divergence { from: agreed, is_skipped }) = log.divergence_from(&remote).await? {
             let (dir, last) = (log.dir().display(), end.0 - 1);
-            if next.is_some_and(|batch| batch.base_offset >= end) {
+            if is_skipped {
                 tracing::warn!("{dir} lacks offsets {agreed} to {last}, and will serve them from the bucket");
                 draft.edit(None, |remote| remote.overrides_before = end);
                 self.has_new_override.set(true);
@@ -268,13 +261,4 @@ impl Archiver {
         draft.edit(None, |remote| remote.restart_tail(Offset(0)));
         Ok(())
     }
-}
-
-/// The offset up to which the log and the bucket have the same records.
-fn last_agreement(log: &Log, remote: &RemoteLog) -> Offset {
-    let ends = remote.epochs.iter().skip(1).map(|(_, start)| *start).chain([remote.end()]);
-    let shared = remote.epochs.iter().zip(ends).filter_map(|(&(epoch, _), end)| {
-        log.end_of_epoch(epoch).filter(|(found, _)| *found == epoch).map(|(_, own_end)| own_end.min(end))
-    });
-    shared.last().unwrap_or_default()
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Archiver;
 use crate::config::RemoteStorage;
+use crate::protocol::types::FeatureLevel;
 use crate::shard::{ShardGone, Sharded};
 
 /// Eviction keeps this much of the disk free, but no more than `MAX_FREE_BYTES`.
@@ -18,6 +19,10 @@ const MIN_SEALED_BYTES: u64 = if cfg!(test) { 2000 } else { 1 << 20 };
 impl Archiver {
     /// Each shard calls this about once a second. A log that fails reports that itself.
     pub(super) async fn enforce_local_retention(self: Rc<Self>) {
+        // No writer runs at that level, so there is no manifest to wait for.
+        if self.shard.router.borrow().image().feature_level() < FeatureLevel::SECOND {
+            self.reader.confirmation_count.update(|count| count + 1);
+        }
         let (mut targets, mut pacer) = (BTreeMap::new(), self.io().pacer());
         for (key, _, log) in self.replicas.open_partitions() {
             pacer.pace().await;

@@ -55,7 +55,7 @@ pub struct Archiver {
     /// How far logs would be evicted if the bucket had their records.
     eviction_targets: RefCell<BTreeMap<PartitionKey, Offset>>,
     is_short_of_space: Cell<bool>,
-    /// Consumers skip a gap in a log until a manifest says that the bucket fills it.
+    /// A log with a gap evicts nothing until a manifest says that the bucket fills it.
     has_new_override: Cell<bool>,
     lag_bytes: Cell<u64>,
     /// Why the last uploads failed.

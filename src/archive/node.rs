@@ -163,6 +163,7 @@ impl Archiver {
             }
             BucketState::Foreign => {}
         }
+        self.reader.confirmation_count.update(|count| count + u64::from(!report.is_behind));
         self.reader.is_unusable.set(matches!(state, BucketState::Empty | BucketState::Foreign));
         self.is_owned.set(matches!(state, BucketState::Owned(_)));
         self.heard_at.set(Some(self.io().now()));

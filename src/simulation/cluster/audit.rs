@@ -76,7 +76,7 @@ pub fn compare_replicas(cluster: &SimCluster) {
                 let mut audited = process.audited.borrow_mut();
                 let from = audited.entry(era).or_default();
                 let local = (*from).max(log.local_start_offset());
-                *from = observe_log(cluster, broker, partition, &log, local, high_watermark);
+                *from = observe_log(cluster, broker, partition, &log, local, high_watermark, Duration::ZERO);
             }
         }
     }
@@ -87,9 +87,9 @@ pub fn all_replicas_are_complete(cluster: &SimCluster) -> bool {
     cluster.checked_partitions().all(|(partition, key, state)| {
         let end = committed_end(cluster, partition);
         state.replicas.iter().map(|&id| cluster.broker(id)).all(|broker| {
-            broker
-                .replica(key)
-                .is_some_and(|(log, _)| observe_log(cluster, broker, partition, &log, Offset(0), end) >= end)
+            broker.replica(key).is_some_and(|(log, _)| {
+                observe_log(cluster, broker, partition, &log, Offset(0), end, DOWNLOAD_TIMEOUT) >= end
+            })
         })
     })
 }
@@ -98,7 +98,8 @@ fn committed_end(cluster: &SimCluster, partition: TopicPartition) -> Offset {
     cluster.clients.history.borrow().era(partition).map_or(Offset(0), |era| era.end())
 }
 
-/// Reports the batches in `from..to` to the history, and returns the offset that it reached.
+/// Reports the batches in `from..to` to the history, and returns the offset that it reached. Each read waits for the
+/// bucket for `timeout`.
 fn observe_log(
     cluster: &SimCluster,
     broker: &SimBroker,
@@ -106,6 +107,7 @@ fn observe_log(
     log: &Rc<Log>,
     mut from: Offset,
     to: Offset,
+    timeout: Duration,
 ) -> Offset {
     let (id, start, clients) = (broker.id, log.start_offset(), &cluster.clients);
     let is_asked_for = start <= clients.history.borrow().start(partition);
@@ -114,19 +116,16 @@ fn observe_log(
     while from < to {
         let era = clients.era(partition);
         // A shutdown, a reassignment or corruption may close the replica during the read.
-        let deadline = cluster.sim.elapsed() + DOWNLOAD_TIMEOUT;
+        let deadline = cluster.sim.elapsed() + timeout;
+        // As a consumer reads, since the bucket may have records where the disk has a gap.
         let read = async {
-            match from < log.local_start_offset() {
-                true => loop {
-                    match log.read_at_isolation(from, ReadLimits::STEP, IsolationLevel::ReadUncommitted).await
-                    {
-                        Err(error) if error.is_pending() && cluster.sim.elapsed() < deadline => {
-                            clients.io.sleep(Duration::from_millis(1)).await
-                        }
-                        read => break read,
+            loop {
+                match log.read_at_isolation(from, ReadLimits::STEP, IsolationLevel::ReadUncommitted).await {
+                    Err(error) if error.is_pending() && cluster.sim.elapsed() < deadline => {
+                        clients.io.sleep(Duration::from_millis(1)).await
                     }
-                },
-                false => log.read(from, ReadLimits::STEP).await,
+                    read => break read,
+                }
             }
         };
         let Ok(records) = cluster.run(read) else { break };

@@ -51,6 +51,8 @@ pub struct BucketReader {
     pub manifest: RefCell<Option<Arc<Manifest>>>,
     /// The bucket is empty or another cluster's, so no manifest is on its way.
     pub is_unusable: Cell<bool>,
+    /// How often this shard has learnt that `manifest` is the one that counts.
+    pub confirmation_count: Cell<u64>,
     pub capacity_bytes: usize,
     /// By the object's name and the position in it.
     downloads: RefCell<BTreeMap<(String, u64), Download>>,
@@ -66,6 +68,7 @@ impl BucketReader {
             bucket,
             manifest,
             is_unusable,
+            confirmation_count: Cell::default(),
             capacity_bytes,
             downloads,
             used_bytes,

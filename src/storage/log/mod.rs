@@ -63,7 +63,7 @@ pub use read::{ReadLimits, ReadPattern, Records};
 use segment::Segment;
 pub use segment::index_format::AbortedTxn;
 pub use tiering::seed::LogSeed;
-pub use tiering::{CompactionHold, DeletionHold, LogPosition};
+pub use tiering::{CompactionHold, DeletionHold, Divergence, LogPosition};
 use transactions::last_stable_offset::StableOffsetHolds;
 pub use wal::{
     UnreplayedPartitions, Wal, WalFinding, WalLimits, check_wal_versions, has_wal, replay_wal, verify_wal,
@@ -99,6 +99,8 @@ pub struct Log {
     read_ahead_done: Signal,
     /// The history's first segment when retention last looked, which spares it a download until that one expires.
     first_kept_extent: Cell<Option<Extent>>,
+    /// The end of the last gap, and the bucket reader's `confirmation_count` when that gap was first noticed.
+    gap_seen_at: Cell<Option<(Offset, u64)>>,
     deletions: tiering::DeletionGate,
     /// Until it is set, every append goes straight to its segment.
     wal_link: OnceCell<WalLink>,

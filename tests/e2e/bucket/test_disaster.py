@@ -16,7 +16,7 @@ from harness.client import BROKER, SET
 from harness.errors import Error
 from harness.formats import paths_in, run
 from harness.groups import OFFSETS, PROMPT_GROUPS, Group, coordinator
-from harness.records import batch
+from harness.records import batch, batches
 from harness.security import new_user
 from harness.transactions import (
     PROMPT_TRANSACTIONS,
@@ -208,6 +208,10 @@ def test_a_recovered_cluster_takes_its_bucket_over_and_serves_the_history_of_whi
     assert (done.returncode, "`ringlane restore` may bring back more" in done.stdout) == (0, True)
 
     client = start_alone(survivor)
+    # A consumer that comes before the new cluster's first manifest skips nothing.
+    client.await_leader(absent, 0)
+    first = until(lambda: batches(client.fetch(absent, 0, max_wait_ms=0).records), "the first records")[0]
+    assert [(it.offset, it.value) for it in first.records[:1]] == [(0, value(0))]
     backup(survivor)
     later = values(fill(client, shared, 50) - 50, client.end_offset(shared))
     next_offset = client.append(absent, batch([b"after the gap"]))

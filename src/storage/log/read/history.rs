@@ -1,6 +1,7 @@
 //! Reads the records that have left the disk for the bucket, and searches both by timestamp.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -126,11 +127,11 @@ impl Log {
 
     pub(in crate::storage::log) async fn read_history(
         &self,
-        offset: Offset,
+        Range { start: offset, end }: Range<Offset>,
         limits: ReadLimits,
         isolation: IsolationLevel,
     ) -> Result<Records, LogError> {
-        let (history, end) = (self.history_of(offset, Offset(offset.0 + 1))?, self.local_start_offset());
+        let history = self.history_of(offset, Offset(offset.0 + 1))?;
         let (mut records, mut outcome) = (Records::empty_at(offset), Ok(true));
         while matches!(outcome, Ok(true)) && records.next < end && records.can_take_more(limits) {
             outcome = history.read_segment(&mut records, limits, isolation).await;
@@ -153,19 +154,24 @@ impl Log {
     ) -> Result<Option<TimestampAndOffset>, LogError> {
         let mut searched_to = Offset(0);
         loop {
-            let (from, local_start) = (searched_to.max(self.start_offset()), self.local_start_offset());
-            if from < local_start
+            let (unchecked_gap_end, local_start) = (self.unchecked_gap_end(), self.local_start_offset());
+            let end = self.served_history_end().await?;
+            let from = searched_to.max(self.start_offset());
+            if from < end
                 && let Some(found) =
-                    Box::pin(self.search_history(from, local_start, timestamp, max_inflated_bytes)).await?
+                    Box::pin(self.search_history(from, end, timestamp, max_inflated_bytes)).await?
             {
                 return Ok(Some(found));
             }
             let found = self.local_offset_for_timestamp(timestamp, max_inflated_bytes).await?;
+            if unchecked_gap_end.is_some_and(|end| found.as_ref().is_none_or(|found| found.offset >= end)) {
+                return Err(BucketError::pending().into());
+            }
             // Otherwise segments have left the disk before they were searched.
             if local_start == self.local_start_offset() || !self.has_history() {
                 return Ok(found);
             }
-            searched_to = local_start;
+            searched_to = end;
         }
     }
 

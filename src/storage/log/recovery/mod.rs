@@ -177,6 +177,7 @@ impl Log {
             key: OnceCell::new(),
             read_ahead_done: Signal::default(),
             first_kept_extent: Cell::default(),
+            gap_seen_at: Cell::default(),
             deletions: Default::default(),
         })
     }

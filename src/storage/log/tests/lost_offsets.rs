@@ -5,10 +5,13 @@ use super::model::BatchSpec;
 use super::rig::Action::*;
 use super::rig::{DIR, LARGE_MAP_BYTES, MAX_INFLATED_BYTES, Rig, WriteMode, path};
 use super::scenarios::batches;
+use crate::config::RemoteStorage;
 use crate::protocol::types::{LeaderEpoch, Offset};
+use crate::runtime::io::bucket::{Bucket, BucketClient};
 use crate::runtime::io::sim::{Fault, seeds};
+use crate::storage::bucket::BucketReader;
 use crate::storage::log::checkpoint::Checkpoint;
-use crate::storage::log::{ReadLimits, RetentionHold};
+use crate::storage::log::{IsolationLevel, ReadLimits, RetentionHold};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(3);
 /// Where a consumer of the lost log stood.
@@ -158,7 +161,7 @@ fn compaction_crosses_the_gap_in_a_few_passes_and_keeps_its_maximum_lag() {
 fn a_repaired_log_skips_once_if_it_leads_and_starts_again_if_it_follows() {
     for own_epoch in [Some(EPOCH), None] {
         let mut rig = with_batches(0, WriteMode::FSYNC, 2);
-        rig.ask(rig.log().update_checkpoint(|checkpoint| checkpoint.has_lost_records = true)).unwrap();
+        rig.ask(rig.log().mark_repaired()).unwrap();
         let ends = [(); 2].map(|()| {
             rig.must(&[Open, Sleep { ms: 10 }]);
             rig.node.run(rig.log().resume_after_loss(own_epoch)).unwrap().unwrap();
@@ -183,4 +186,30 @@ fn the_checkpoint_says_closed_only_while_its_end_is_the_logs() {
         rig.must(actions);
         assert_eq!(rig.ask(Checkpoint::load(&rig.io, DIR.as_ref())).unwrap().unwrap().is_closed, is_closed);
     }
+}
+
+#[test]
+fn no_consumer_passes_the_gap_before_a_later_manifest_is_known() {
+    let mut rig = with_batches(0, WriteMode::FSYNC, 2);
+    rig.configure(|config| (config.compact, config.remote_storage) = (false, RemoteStorage::Tiered));
+    let reader = BucketReader::new(Bucket::new(rig.io.clone(), BucketClient::Simulated), 1 << 20);
+    rig.log().manager.bucket.get_or_init(|| reader.clone());
+    reader.confirmation_count.set(5);
+    let first = skip(&rig);
+    rig.must(&[Sleep { ms: 10 }]);
+    let written_ms = rig.io.wall_ms();
+    append(&mut rig, 1, 8);
+    let next_after = |offset| {
+        let read =
+            rig.log().read_at_isolation(Offset(offset), ReadLimits::STEP, IsolationLevel::ReadUncommitted);
+        rig.node.run(read).unwrap().map(|it| it.next.0).map_err(|error| assert!(error.is_pending())).ok()
+    };
+    let look_up = || rig.node.run(rig.log().offset_for_timestamp(written_ms, MAX_INFLATED_BYTES)).unwrap();
+    for count in [6, 7] {
+        assert_eq!([0, 4, OLD_POSITION, first].map(next_after), [Some(4), None, None, Some(first + 1)]);
+        assert!(look_up().is_err_and(|error| error.is_pending()));
+        reader.confirmation_count.set(count);
+    }
+    assert_eq!([4, OLD_POSITION].map(next_after), [Some(first + 1); 2]);
+    assert_eq!(look_up().unwrap().unwrap().offset.0, first);
 }

@@ -3,11 +3,13 @@
 //! A log *has history* while some of its records are in the bucket alone.
 
 mod deletion_gate;
+mod gaps;
 mod retention;
 pub mod seed;
 
 pub(super) use deletion_gate::DeletionGate;
 pub use deletion_gate::DeletionHold;
+pub use gaps::Divergence;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -83,6 +85,8 @@ impl Log {
 
     /// Brings the log's two starts in line with the manifest.
     pub async fn follow_manifest(&self) -> Result<(), LogError> {
+        // Starts the count of confirmations, so that the first reader of a gap need not wait for them.
+        self.unchecked_gap_end();
         let has_manifest = self.manager.bucket.get().is_some_and(|reader| reader.manifest.borrow().is_some());
         if has_manifest && self.state.borrow().checkpoint.is_history_unknown {
             self.find_history_start().await?;

@@ -96,6 +96,14 @@ impl Log {
         limits: ReadLimits,
         isolation: IsolationLevel,
     ) -> Result<Records, LogError> {
+        let mut unchecked_gap_end = None;
+        if offset >= self.start_offset() && self.has_gap_after(offset) {
+            unchecked_gap_end = self.unchecked_gap_end();
+            let end = self.served_history_end().await?;
+            if (self.start_offset()..end).contains(&offset) {
+                return Box::pin(self.read_history(offset..end, limits, isolation)).await;
+            }
+        }
         let local = match isolation {
             IsolationLevel::ReadUncommitted => self.read(offset, limits).await,
             IsolationLevel::ReadCommitted => self.read_committed(offset, limits).await,
@@ -104,9 +112,12 @@ impl Log {
             Err(LogError::OutOfRange { .. })
                 if (self.start_offset()..self.local_start_offset()).contains(&offset) =>
             {
-                Box::pin(self.read_history(offset, limits, isolation)).await
+                Box::pin(self.read_history(offset..self.local_start_offset(), limits, isolation)).await
             }
-            local => local,
+            local => match unchecked_gap_end {
+                Some(gap_end) => local?.stop_before_gap(offset, gap_end),
+                None => local,
+            },
         }
     }
 
