@@ -51,6 +51,7 @@ pub struct Process {
     shards: Vec<Rc<ReplicaManager>>,
     /// Those of the first shard.
     pub coordinators: Rc<Coordinators>,
+    pub services: Rc<Services>,
     control: Rc<OnceCell<Rc<ControlPlane>>>,
     events: mpsc::Receiver<ServerEvent>,
     stop: Option<oneshot::Sender<()>>,
@@ -140,6 +141,7 @@ impl SimBroker {
         self.process = Some(Process {
             shards: shards.iter().map(|services| services.replicas.clone()).collect(),
             coordinators: shards[0].coordinators.clone(),
+            services: shards[0].clone(),
             control,
             events,
             stop,
