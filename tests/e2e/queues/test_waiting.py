@@ -7,7 +7,17 @@ from harness.client import FOR_EVER_MS, MIB
 from harness.errors import Error
 from harness.groups import coordinator
 from harness.records import Record, batch
-from harness.share import ACCEPT, BACKOFF_MS, HOUR_MS, PROMPT_SHARES, RELEASE, SCHEDULED, Queue, ShareGroup, tries
+from harness.share import (
+    ACCEPT,
+    BACKOFF_MS,
+    HOUR_MS,
+    PROMPT_SHARES,
+    RELEASE,
+    SCHEDULED,
+    Queue,
+    ShareGroup,
+    tries,
+)
 
 pytestmark = pytest.mark.ringlane_only
 
