@@ -8,19 +8,24 @@ use bytes::BufMut;
 const MAX_BYTES: usize = 10;
 pub const MAX_INT_BYTES: usize = 5;
 
-/// Nearly all varints have one or two bytes. Inlining is forced so that parsing a record stays in registers.
+/// Nearly all varints have one or two bytes. Inlining is forced, and the longer ones are kept out of line, so that
+/// parsing a record stays in registers.
 #[inline(always)]
-fn take_up_to(input: &mut &[u8], max_bytes: usize) -> Option<u64> {
+fn take_up_to<T: From<u16> + TryFrom<u64>>(input: &mut &[u8], max_bytes: usize) -> Option<T> {
     let value;
     (value, *input) = match **input {
-        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
-        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
-        _ => split_longer(input, max_bytes)?,
+        [low @ ..0x80, ref rest @ ..] => (u16::from(low).into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => ((u16::from(low & 0x7f) | u16::from(high) << 7).into(), rest),
+        _ => {
+            let (value, rest) = split_longer(input, max_bytes)?;
+            (value.try_into().ok()?, rest)
+        }
     };
     Some(value)
 }
 
-#[inline(always)]
+#[cold]
+#[inline(never)]
 fn split_longer(input: &[u8], max_bytes: usize) -> Option<(u64, &[u8])> {
     let mut value = 0;
     for (index, &byte) in input.iter().take(max_bytes).enumerate() {
@@ -35,12 +40,12 @@ fn split_longer(input: &[u8], max_bytes: usize) -> Option<(u64, &[u8])> {
 /// `None` if it is cut short, or does not fit 32 bits.
 #[inline(always)]
 pub fn take_unsigned(input: &mut &[u8]) -> Option<u32> {
-    u32::try_from(take_up_to(input, MAX_INT_BYTES)?).ok()
+    take_up_to(input, MAX_INT_BYTES)
 }
 
 #[inline(always)]
 pub fn take_long(input: &mut &[u8]) -> Option<i64> {
-    let zigzag = take_up_to(input, MAX_BYTES)?;
+    let zigzag: u64 = take_up_to(input, MAX_BYTES)?;
     Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
@@ -53,9 +58,11 @@ pub fn take_int(input: &mut &[u8]) -> Option<i32> {
 /// `None` for bad framing, `Some(None)` for null.
 #[inline(always)]
 pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match take_int(input)? {
-        -1 => Some(None),
-        length => input.split_off(..usize::try_from(length).ok()?).map(Some),
+    // An even zigzag number is twice a length, and 1 stands for -1.
+    match take_unsigned(input)? {
+        twice if twice % 2 == 0 => input.split_off(..twice as usize / 2).map(Some),
+        1 => Some(None),
+        _ => None,
     }
 }
 

@@ -155,7 +155,8 @@ fn check_header(header: &BatchHeader, rules: &ValidationRules) -> Result<(), Bat
     Err(BatchError::Invalid(problem))
 }
 
-/// Returns the largest timestamp.
+/// Returns the largest timestamp. Inlined, its loop would run out of registers.
+#[inline(never)]
 fn check_records(records: Records<'_>, rules: &ValidationRules) -> Result<i64, BatchError> {
     let (allowed, mut max_timestamp) = (rules.timestamps(), NO_TIMESTAMP);
     for (position, record) in records.enumerate() {

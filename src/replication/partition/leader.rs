@@ -216,7 +216,7 @@ impl Partition {
     /// watermark if it needs no follower.
     pub(super) fn on_append(&self, old_end: Offset, end: Offset) {
         drop(self.with_leader(|leader| {
-            leader.isr_tracker.on_append(old_end, self.io.now());
+            leader.isr_tracker.on_append(old_end, self.io.recent());
             leader.complete_fetches(|request| request.tail.end < end);
         }));
         self.advance_high_watermark();

@@ -61,6 +61,12 @@ impl Io {
         dispatch!(Backend, &self.0.backend, backend => backend.now())
     }
 
+    /// The shard's last reading of the clock, which is from its last poll for I/O or later. It is for bookkeeping
+    /// on each batch, where a new reading would cost too much. A lease must be checked against [`Self::now`].
+    pub fn recent(&self) -> Instant {
+        dispatch!(Backend, &self.0.backend, backend => backend.recent())
+    }
+
     /// How much CPU time this shard's thread has used. It takes a system call.
     pub fn cpu_time(&self) -> Duration {
         dispatch!(Backend, &self.0.backend, backend => backend.cpu_time())

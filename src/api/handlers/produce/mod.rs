@@ -113,7 +113,7 @@ pub async fn handle(
                 ctx.shard.io.metrics().add(Counter::ProducedRecords, batch.header().record_count as usize);
                 let predecessor = match sequences {
                     Some(sequences) if request.acks != 0 => {
-                        ctx.retries.borrow_mut().predecessor_of(sequences, ctx.shard.io.now())
+                        ctx.retries.borrow_mut().predecessor_of(sequences, ctx.shard.io.recent())
                     }
                     _ => PreviousBatch::Irrelevant,
                 };
@@ -243,7 +243,7 @@ impl PendingProduce {
                     Err(rejection) => Err(rejection),
                 };
                 if let Some(sequences) = sequences {
-                    ctx.retries.borrow_mut().review(sequences, &mut outcome, ctx.shard.io.now());
+                    ctx.retries.borrow_mut().review(sequences, &mut outcome, ctx.shard.io.recent());
                 }
                 topic.partition_responses.push(
                     outcome

@@ -58,7 +58,7 @@ impl EventLoop<'_> {
                 epoll.deliver_events();
             }
         }
-        self.polled_at = Instant::now();
+        self.polled_at = linux.now();
         self.fire_timers(self.polled_at);
         linux.has_polled.raise();
         tasks.schedule_woken();

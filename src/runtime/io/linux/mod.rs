@@ -19,7 +19,7 @@ mod thread;
 mod thread_pool;
 mod wait;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::Future;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -46,6 +46,7 @@ pub(super) struct Linux {
     /// Held by the one paused task that resumes after the next poll for I/O.
     pause_lock: Semaphore,
     has_polled: Signal,
+    last_reading: Cell<Instant>,
 }
 
 impl Linux {
@@ -64,6 +65,7 @@ impl Linux {
             random: RefCell::new(ChaCha12Rng::from_os_rng()),
             pause_lock: Semaphore::new(1),
             has_polled: Signal::default(),
+            last_reading: Cell::new(Instant::now()),
         }
     }
 
@@ -102,7 +104,12 @@ impl Linux {
     }
 
     pub(super) fn now(&self) -> Instant {
-        Instant::now()
+        self.last_reading.set(Instant::now());
+        self.recent()
+    }
+
+    pub(super) fn recent(&self) -> Instant {
+        self.last_reading.get()
     }
 
     pub(super) fn cpu_time(&self) -> Duration {

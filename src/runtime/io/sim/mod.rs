@@ -269,6 +269,10 @@ impl Process {
         self.world.read_clock()
     }
 
+    pub(super) fn recent(&self) -> Instant {
+        self.now()
+    }
+
     /// Simulated work takes no time.
     pub(super) fn cpu_time(&self) -> Duration {
         Duration::ZERO

@@ -30,7 +30,7 @@ impl CheckpointBacklog {
 
 impl Log {
     pub(in crate::storage) fn add_checkpoint_backlog(&self, bytes: u64) {
-        let (now, mut state) = (Some(self.manager.io.now()), self.state.borrow_mut());
+        let (now, mut state) = (Some(self.manager.io.recent()), self.state.borrow_mut());
         state.checkpoint_backlog = state.checkpoint_backlog.merge(CheckpointBacklog {
             past_durable_end_since: now,
             past_recovery_point_since: now,

@@ -134,8 +134,9 @@ impl BatchCache {
         self.cursors.get(&(log, offset)).copied()
     }
 
-    /// The last `len` bytes that were written, if the cached run still ends at `end` and `cursor`.
-    pub fn last_written(&self, log: u64, end: Offset, cursor: SegmentPosition, len: usize) -> Option<Bytes> {
+    /// The bytes before `cursor` in its block, if a written run that ends at `end` and `cursor` is still cached.
+    pub fn partial_block(&self, log: u64, end: Offset, cursor: SegmentPosition) -> Option<Bytes> {
+        let len = cursor.position as usize % BLOCK_BYTES;
         let run = self.tail.peek_first((log, end)..=(log, end)).filter(|run| run.end == cursor)?;
         Some(run.buffer.slice(run.buffer.len().checked_sub(len)?..))
     }

@@ -136,7 +136,7 @@ impl LogManager {
 
     /// The clock by which producers expire. Unlike the time of day, it never jumps.
     pub(super) fn uptime_ms(&self) -> i64 {
-        (self.io.now() - self.started).as_millis() as i64
+        (self.io.recent() - self.started).as_millis() as i64
     }
 
     /// Waits until a disk read may start. Its memory is taken from the cold cache, which gets the buffer

@@ -40,7 +40,7 @@ impl ReadThrottle {
     pub fn note_append(&self, size_bytes: usize) -> Permit {
         let permit = self.appending.overdraw(size_bytes);
         self.rate.borrow_mut().note_append(size_bytes);
-        self.last_append.set(Some((self.io.now(), self.appending.taken())));
+        self.last_append.set(Some((self.io.recent(), self.appending.taken())));
         permit
     }
 

@@ -170,6 +170,23 @@ fn acknowledged_appends_survive_power_cuts_whatever_the_next_number_of_shards() 
 }
 
 #[test]
+fn busy_logs_flush_without_reading_their_last_blocks_back() {
+    let mut host = Host::with_limits(0, 1, WalLimits { size_bytes: 8 << 20, ..WAL });
+    (host.store.cache_bytes, host.segment_bytes) = (256 << 10, 1 << 20);
+    host.start(1).unwrap();
+    let rounds = async {
+        for _ in 0..500 {
+            join_all((0..LOGS).map(async |index| host.append(index, 700).await.unwrap())).await;
+        }
+    };
+    host.node.run(rounds).unwrap();
+    let reads = host.node.disk().steps().iter().filter(|step| step.op == DiskOp::Read).count();
+    assert!(host.count_writes("log") > 50);
+    assert_eq!(reads, 0);
+    (0..LOGS).for_each(|index| host.audit(index));
+}
+
+#[test]
 fn appends_share_their_writes_and_a_silent_log_holds_no_file_for_long() {
     let host = Host::new(0, 1);
     host.node.run(host.write(200)).unwrap();

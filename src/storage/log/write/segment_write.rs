@@ -59,7 +59,7 @@ impl Log {
             end: SegmentPosition { segment: segment.id, position: end },
             slack_bytes: 0,
             is_from_disk: false,
-            cached_at: self.manager.io.now(),
+            cached_at: self.manager.io.recent(),
         };
         Ok(SegmentWrite { file, run, position, blocks, buffered_run_count: write_buffer.len() })
     }
@@ -77,8 +77,16 @@ impl Log {
         if len == 0 {
             return Ok(Bytes::new());
         }
-        if let Some(cached) = self.manager.cache.borrow().last_written(self.id, offset, end, len) {
-            return Ok(cached);
+        let kept = self
+            .state
+            .borrow()
+            .write_buffer
+            .runs
+            .front()
+            .and_then(|it| Some(it.partial_block.as_ref()?.0.clone()));
+        if let Some(block) = kept.or_else(|| self.manager.cache.borrow().partial_block(self.id, offset, end))
+        {
+            return Ok(block);
         }
         let read = file.read_at(start, len).await?;
         if read.len() < len {
@@ -116,5 +124,6 @@ impl Log {
     pub(in crate::storage) fn finish_write(&self, written: SegmentWrite) {
         self.mark_flushed(written.buffered_run_count);
         self.manager.cache.borrow_mut().insert(self.id, written.run);
+        self.keep_partial_block();
     }
 }

@@ -51,6 +51,8 @@ pub struct BufferedRun {
     pub(in crate::storage::log) frame: Option<Rc<FrameBuffer>>,
     /// Charges the run's memory to the cache. The frame has a charge of its own.
     charge: Permit,
+    /// For the first run: the bytes before it in its block, which a flush would otherwise read from the disk.
+    pub(super) partial_block: Option<(Bytes, Permit)>,
 }
 
 #[derive(Default)]
@@ -169,10 +171,25 @@ impl Log {
             slack_bytes: 0,
             end: SegmentPosition { segment: segment.id, position: segment.size_bytes() },
             is_from_disk: false,
-            cached_at: self.manager.io.now(),
+            cached_at: self.manager.io.recent(),
         };
         self.push_buffered_run(link, written.pin.another(), self.hold_in_memory(link, run, &written.frame));
+        if self.state.borrow().write_buffer.runs.len() == 1 {
+            self.keep_partial_block();
+        }
         self.schedule_flushes(link);
+    }
+
+    /// Copies what precedes the write buffer in its first block. Where many logs are busy, the tail cache has dropped
+    /// that by the next flush.
+    pub(super) fn keep_partial_block(&self) {
+        let (runs, mut cache) =
+            (&mut self.state.borrow_mut().write_buffer.runs, self.manager.cache.borrow_mut());
+        let Some(BufferedRun { run, partial_block, .. }) = runs.front_mut() else { return };
+        let start = SegmentPosition { position: run.end.position - run.buffer.len() as u64, ..run.end };
+        *partial_block = cache
+            .partial_block(self.id, run.first, start)
+            .map(|bytes| (Bytes::copy_from_slice(&bytes), cache.charge_write_buffer(bytes.len())));
     }
 
     /// `run` is a slice of `frame`.
@@ -186,10 +203,11 @@ impl Log {
         if !keeps_frame {
             run.buffer = Bytes::copy_from_slice(&run.buffer);
             let charge = cache.charge_write_buffer(run.buffer.len() + RUN_OVERHEAD_BYTES);
-            return BufferedRun { run, frame: None, charge };
+            return BufferedRun { run, frame: None, charge, partial_block: None };
         }
         frame.charge.get_or_init(|| cache.charge_write_buffer(frame.bytes.len() + BLOCK_BYTES));
-        BufferedRun { run, frame: Some(frame.clone()), charge: cache.charge_write_buffer(RUN_OVERHEAD_BYTES) }
+        let charge = cache.charge_write_buffer(RUN_OVERHEAD_BYTES);
+        BufferedRun { run, frame: Some(frame.clone()), charge, partial_block: None }
     }
 
     /// A run that keeps no frame alive. Later readers share its copy, unless memory is short.
