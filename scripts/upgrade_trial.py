@@ -214,11 +214,15 @@ def main() -> int:
 
     plan, path = Plan(SEED), directory / "history.jsonl"
     # The harness prints each node's log when the node ends.
-    with redirect_stdout(None), Stage(old, directory) as stage, History(path) as history:
+    with (
+        redirect_stdout(None),
+        Stage(old, directory, has_all_features=False) as stage,
+        History(path) as history,
+    ):
         stage.open(lambda _: {"host": "127.0.0.1"}, Authority(directory), plan.shards, TOMBSTONE_S)
         # For the commands: only the new one shows the level.
         stage.binary = new
-        run = Run(stage, None, history, plan, SEED, say, has_kafka_4=False)
+        run = Run(stage, None, history, plan, SEED, say)
         trial = Trial(stage, run, old, new)
         with run.under_load():
             trial.roll()

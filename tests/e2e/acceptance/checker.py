@@ -7,7 +7,9 @@ from itertools import pairwise
 
 from .facts import Facts
 from .findings import Finding, Kind
+from .jobs import check_jobs
 from .positions import check_positions
+from .restores import check_restored_positions, restored_logs
 
 
 def check(events):
@@ -16,6 +18,7 @@ def check(events):
 
 def judge(facts):
     rules = [_records, _order_of_writes, _readers, _groups, _copies, check_positions, _replicas]
+    rules += [check_jobs, check_restored_positions]
     return [finding for rule in rules for finding in rule(facts)]
 
 
@@ -54,11 +57,15 @@ def _readers(facts):
     """Checks that each reader got every record that is due, once and in order, unless retention or compaction
     may have removed it.
     """
-    if not facts.finished_at:
+    if not facts.finished_at.keys() - facts.restores.keys():
         yield Finding(Kind.UNFINISHED, "no reader reached the end, so a loss could not show")
+    restored = {reader: restored_logs(facts, reader) for reader in facts.restores}
     for place in facts.places():
-        log, successors = facts.logs[place], _successors(facts.logs[place])
+        whole = facts.logs[place], _successors(facts.logs[place])
         for reader in sorted(facts.reads.keys() | facts.finished_at.keys()):
+            log, successors = whole
+            if reader in restored:
+                log, successors = restored[reader][place], _successors(restored[reader][place])
             reads = facts.reads[reader].get(place, [])
             yield from _order_of_reads(reader, reads)
             cleaning = _Cleaning(facts, facts.topics[place[0]], successors)

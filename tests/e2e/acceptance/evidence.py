@@ -3,6 +3,7 @@
 from collections import Counter
 
 from .faults import KINDS
+from .jobs import ACCEPT, REJECT, RELEASE
 from .short_lived import SHORT_LIVED
 from .topics import BILLING, CLICKS, COPYING, PROFILES
 
@@ -28,6 +29,52 @@ def counts(facts):
         "faults that hit the controller": sum(event["hits_controller"] for event in facts.others["fault"]),
         **counts_of_work(facts),
         "tombstones that expired": _expired_tombstones(facts),
+        **_counts_of_jobs(facts),
+        **_counts_of_bucket(facts),
+    }
+
+
+def _counts_of_jobs(facts):
+    settlements = [each for of_job in facts.settlements.values() for each in of_job]
+    confirmed = Counter(each.outcome for each in settlements if each.confirmed)
+    delivered = {job: [each.count for each in of_job] for job, of_job in facts.deliveries.items() if of_job}
+    dead = {job for job, _ in facts.dead_letters}
+    rejected = {job for job in dead if any(each.outcome == REJECT for each in facts.settlements[job])}
+    abandoned = [(facts.records.get(event["id"]), event["count"]) for event in facts.others["abandon"]]
+    return {
+        "jobs": len(delivered),
+        "scheduled jobs": sum(job.due_at is not None for job in delivered),
+        **{f"confirmed: {outcome}": confirmed[outcome] for outcome in (ACCEPT, RELEASE, REJECT)},
+        "jobs that came back from a dead worker": sum(
+            max(delivered.get(job, [0])) > count for job, count in abandoned
+        ),
+        "dead letters of rejected jobs": len(rejected),
+        "dead letters of jobs that ran out of tries": len(dead - rejected),
+    }
+
+
+def _counts_of_bucket(facts):
+    firsts = {(event["topic"], event["partition"]): event["offset"] for event in facts.others["on_disk"]}
+    fresh = facts.reads["fresh-reader"]
+    return {
+        "records read that only the bucket had": sum(
+            read.offset < first for place, first in firsts.items() for read in fresh.get(place, [])
+        ),
+        "evicted batches of replicas compared": sum(it.get("evicted", 0) for it in facts.others["replica"]),
+        **{f"records of {name}": sum(map(len, facts.reads[name].values())) for name in facts.restores},
+    }
+
+
+def counts_of_chance(facts):
+    """What a run may well lack."""
+    settlements = Counter(each.confirmed for of_job in facts.settlements.values() for each in of_job)
+    return {
+        "commits left in doubt": sum(unit.has_unknown_outcome for unit in facts.units.values()),
+        "acknowledgements of jobs left in doubt": settlements[None],
+        "acknowledgements of jobs that came too late": settlements[False],
+        "batches of replicas that were not seen before they left the disk": sum(
+            event.get("borrowed", 0) for event in facts.others["replica"]
+        ),
     }
 
 

@@ -13,6 +13,7 @@ class Unit:
     name: str
     is_asked: bool = False
     told: bool | None = None
+    told_at: float = math.inf
     records: list = field(default_factory=list)
     group: str | None = None
     offsets: list = field(default_factory=list)
@@ -44,10 +45,15 @@ class Record:
     digest: int
     unit: Unit | None
     source: str | None
-    is_acknowledged: bool = False
+    due_at: float | None = None
+    acknowledged_at: float = math.inf
     is_read: bool = False
     # More than one is a fault.
     offsets: tuple = ()
+
+    @property
+    def is_acknowledged(self):
+        return self.acknowledged_at < math.inf
 
     def is_due(self):
         """Whether readers must get it. A write that was never answered is due once anyone has read it."""
@@ -64,6 +70,26 @@ class Read(NamedTuple):
     at: float
 
 
+class Delivery(NamedTuple):
+    count: int
+    polled_at: float
+    at: float
+
+
+@dataclass(slots=True)
+class Settlement:
+    """A worker's acknowledgement of one delivery. `confirmed` is None if it never learned the result."""
+
+    count: int
+    outcome: str
+    confirmed: bool | None = None
+    answered_at: float = math.inf
+
+    @property
+    def may_count(self):
+        return self.confirmed is not False
+
+
 class Facts:
     def __init__(self, events):
         self.topics, self.groups, self.records, self.units = {}, {}, {}, {}
@@ -74,6 +100,14 @@ class Facts:
         self.unknown_reads = []
         # In order: the events that bear on groups' positions, with each member's first read of a partition.
         self.timeline = []
+        self.queue, self._requests = None, {}
+        # By job.
+        self.deliveries, self.settlements = defaultdict(list), defaultdict(list)
+        self.dead_letter_readers = defaultdict(set)
+        # Each read of a dead letter, with its job.
+        self.dead_letters = []
+        # By reader.
+        self.restores = {}
         self.others = defaultdict(list)
         for event in events:
             self._take(event)
@@ -97,7 +131,7 @@ class Facts:
             case "send":
                 self._send(event)
             case "ack":
-                self.records[event["id"]].is_acknowledged = True
+                self.records[event["id"]].acknowledged_at = event["at"]
                 self.records[event["id"]].found_at(event["offset"])
             case "offsets":
                 unit = self._unit(event["unit"])
@@ -107,6 +141,7 @@ class Facts:
                 self.timeline.append(event)
             case "outcome":
                 self._unit(event["unit"]).told = event["committed"]
+                self._unit(event["unit"]).told_at = event["at"]
                 self.timeline.append(event)
             case "assign":
                 self.group_of[event["reader"]] = event["group"]
@@ -121,10 +156,31 @@ class Facts:
                 self.finished_at[event["reader"]] = event["at"]
             case "frozen":
                 self.frozen_at = event["at"]
-            case "replica" | "fault" | "healed" | "sample" | "notice":
+            case "queue" | "deliver" | "settle" | "settled" | "letter":
+                self._take_of_queue(event)
+            case "restored":
+                self.restores[event["reader"]] = event
+            case "replica" | "on_disk" | "abandon" | "fault" | "healed" | "sample" | "notice":
                 self.others[event["kind"]].append(event)
             case kind:
                 raise ValueError(f"the history has an event of the unknown kind {kind!r}")
+
+    def _take_of_queue(self, event):
+        match event["kind"]:
+            case "queue":
+                self.queue = event
+            case "deliver" if job := self._identify(event):
+                self.deliveries[job].append(
+                    Delivery(event["count"], event["polled_at"], event["received_at"])
+                )
+            case "settle" if job := self.records.get(event["id"]):
+                self._requests[event["request"]] = Settlement(event["count"], event["outcome"])
+                self.settlements[job].append(self._requests[event["request"]])
+            case "settled" if settlement := self._requests.pop(event["request"], None):
+                settlement.confirmed, settlement.answered_at = event["confirmed"], event["at"]
+            case "letter" if job := self._identify(event):
+                self.dead_letters.append((job, event))
+                self.dead_letter_readers[job].add(event["reader"])
 
     def _send(self, event):
         unit = self._unit(event["unit"]) if event["unit"] else None
@@ -139,19 +195,26 @@ class Facts:
             digest=event["digest"],
             unit=unit,
             source=event["source"],
+            due_at=event.get("due_at"),
         )
         self.records[record.id] = record
         if unit:
             unit.records.append(record)
 
-    def _read(self, event):
+    def _identify(self, event):
+        """The record that a client got, or None if nobody sent it there."""
         record, place = self.records.get(event["id"]), (event["topic"], event["partition"])
         if not record or (record.place, record.digest) != (place, event["digest"]):
             self.unknown_reads.append(event)
-            return
+            return None
         record.is_read = True
         record.found_at(event["offset"])
-        reads = self.reads[event["reader"]][place]
+        return record
+
+    def _read(self, event):
+        if not (record := self._identify(event)):
+            return
+        reads = self.reads[event["reader"]][record.place]
         if not reads and event["reader"] in self.group_of:
             self.timeline.append(event)
         reads.append(Read(event["offset"], record, event["at"]))

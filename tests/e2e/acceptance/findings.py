@@ -15,6 +15,12 @@ class Kind(Enum):
     NEVER_WRITTEN = "never written"
     POSITION_WENT_BACK = "position went back"
     POSITION_NEVER_COMMITTED = "position never committed"
+    POSITION_PAST_END = "position past the end"
+    JOB_LOST = "job lost"
+    JOB_GIVEN_UP = "job given up"
+    JOB_REPEATED = "job repeated"
+    JOB_BEYOND_LIMIT = "job beyond the limit"
+    JOB_EARLY = "job early"
     REPLICAS_DIFFER = "replicas differ"
     UNFINISHED = "unfinished"
 

@@ -5,7 +5,9 @@ in real time. Every event has its `kind`, and `at` in seconds of the clock that 
 
 topic     topic, partitions, and retention_s if records expire, or tombstone_s if it is compacted
 group     group, the topic that it reads, and whether it copies each record
-send      id, client, topic, partition, key, tombstone, digest, unit (its transaction), source (of a copy)
+queue     group, topic, delivery_limit: the share group
+send      id, client, topic, partition, key, tombstone, digest, unit (its transaction), source (of a copy),
+          and due_at if it is a scheduled job
 ack       id, offset (null if the client was not told)
 offsets   unit, group, offsets: the positions that a transaction or a plain commit would store
 commit    unit: the client is about to ask for the commit
@@ -15,7 +17,16 @@ read      reader, topic, partition, offset, id, digest; always at read_committed
 finish    reader: it has read every partition from the start to the end
 lookup    client, group: it is about to ask for the committed offsets
 position  client, group, offsets: the response
-replica   node, topic, partition, digest of its files' bytes (null if it is cleaned), open transactions
+deliver   client, id, topic, partition, offset, digest, count, and when the poll began and ended: polled_at,
+          received_at
+settle    request, id, count, outcome: a worker is about to accept, release or reject that delivery
+settled   request, confirmed: it was told that this was stored, or that it no longer holds the job
+abandon   id, count: the worker died with that delivery
+letter    reader, the id and digest of a dead letter, and the job's topic, partition, offset and count
+replica   node, topic, partition, digest of its files' bytes (null if it is cleaned), open transactions, and
+          how many batches came from segments that it had `evicted`, or were `borrowed` from the served log
+on_disk   topic, partition, offset: no node's disk has an earlier record
+restored  reader, backup_at, ends, positions: the reader's node was restored from a point after backup_at
 frozen    retention has been turned off
 stall     client, topic, partition, and librdkafka's statistics: its view of the partition, and of the brokers
 reopened  every node was stopped and has started again

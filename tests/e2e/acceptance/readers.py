@@ -8,7 +8,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from .history import digest
 from .positions import NO_OFFSET
-from .topics import ORDERS, PARTITIONS, PLACES, PREFIX
+from .topics import FAILED_JOBS, ORDERS, PARTITIONS, PREFIX
 from .worker import TICK_S, Worker
 
 READING = {
@@ -28,19 +28,43 @@ def id_of(message):
 
 
 def sent_at(message):
-    return message.timestamp()[1] / 1000
+    return float(dict(message.headers() or []).get("sent_at", message.timestamp()[1] / 1000))
+
+
+def _fields(message):
+    return {
+        "topic": message.topic(),
+        "partition": message.partition(),
+        "offset": message.offset(),
+        "id": id_of(message),
+        "digest": digest(message.key(), message.value()),
+    }
+
+
+def delivery_of(message, polled_at):
+    times = {"polled_at": polled_at, "received_at": time.time()}
+    return _fields(message) | times | {"count": message.delivery_count()}
+
+
+def note_letter(history, reader, headers, key, value):
+    text = {name: content.decode() for name, content in headers}
+    history.add(
+        "letter",
+        reader=reader,
+        id=text.get("id", ""),
+        digest=digest(key, value),
+        topic=text["__dlq.errors.topic"],
+        partition=int(text["__dlq.errors.partition"]),
+        offset=int(text["__dlq.errors.offset"]),
+        count=int(text["__dlq.errors.delivery.count"]),
+    )
 
 
 def note_read(history, reader, message):
-    history.add(
-        "read",
-        reader=reader,
-        topic=message.topic(),
-        partition=message.partition(),
-        offset=message.offset(),
-        id=id_of(message),
-        digest=digest(message.key(), message.value()),
-    )
+    if message.topic() == FAILED_JOBS:
+        note_letter(history, reader, message.headers(), message.key(), message.value())
+    else:
+        history.add("read", reader=reader, **_fields(message))
 
 
 def look_up(worker, consumer, group):
@@ -57,18 +81,18 @@ def look_up(worker, consumer, group):
 
 
 class Reader(Worker):
-    def __init__(self, board, name, rack=""):
+    def __init__(self, board, name, places, rack="", own=None):
         super().__init__(board, name)
-        self.rack = rack
+        self.places, self.rack, self.own = places, rack, own or {}
         # By topic and partition: the offset after its last record, and where it last met the log's end.
         self.positions, self._ends = {}, {}
 
     def work(self):
-        own = {"group.id": PREFIX + "unused", "enable.partition.eof": True}
+        own = {"group.id": PREFIX + "unused", "enable.partition.eof": True} | self.own
         if self.rack:
             own |= {"client.rack": self.rack, "statistics.interval.ms": 2000, "stats_cb": self._note_sources}
         with closing(Consumer(self.settings(READING | own))) as consumer:
-            consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in PLACES])
+            consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in self.places])
             while not self.stopping.is_set():
                 for message in consumer.consume(1000, TICK_S):
                     self._take(message)
@@ -92,7 +116,13 @@ class Reader(Worker):
             self.notice(message.error())
 
     def await_ends(self, ends):
-        self.board.wait(lambda: [(self.name, at) for at, end in ends.items() if self._ends.get(at, -1) < end])
+        # The logs of a long run may take longer to read than any fixed time.
+        self.board.wait(
+            lambda: [(self.name, at) for at, end in ends.items() if self._ends.get(at, -1) < end],
+            progress=lambda: sum(
+                self.positions.get(at, 0) for at in ends if self._ends.get(at, -1) < ends[at]
+            ),
+        )
 
     def finish_at(self, ends):
         self.await_ends(ends)

@@ -1,12 +1,15 @@
 """The cluster under test: three nodes, each in a network namespace, with TLS, SASL and ACLs."""
 
+import re
 import subprocess
 
-from harness import TIMEOUT_SECONDS, fresh_name, until
-from harness.client import EARLIEST, LATEST, Client
+from harness import TIMEOUT_SECONDS, fresh_name, share, until
+from harness.bucket import FolderBucket
+from harness.client import EARLIEST, LATEST, PRESENT_WAIT_MS, Client
 from harness.cluster import Cluster, Node
 from harness.errors import Error
 from harness.groups import OFFSETS
+from harness.records import batches
 from harness.security import (
     ACLS_ON,
     PREFIXED,
@@ -22,15 +25,21 @@ from harness.security import (
 from harness.transactions import PROMPT_TRANSACTIONS, TRANSACTION_STATE, stable_offset
 
 from .topics import (
+    ALL_CONFIGS,
     BILLING,
     CLICKS,
-    CONFIGS,
+    DELIVERY_LIMIT,
+    FAILED_JOBS,
+    FIRST_CONFIGS,
+    JOBS,
+    LOCK_S,
+    MAILERS,
     PARTITIONS,
-    PLACES,
     PREFIX,
     PROFILES,
     REPLICAS,
     TOMBSTONE_S,
+    places_of,
     rack_of,
 )
 
@@ -52,6 +61,32 @@ SETTINGS = {
     "log.retention.check.interval.ms": 500,
     "log.cleaner.backoff.ms": 500,
 }
+# The first release has neither share groups nor a bucket.
+NEWER_SETTINGS = share.PROMPT_SHARES | {
+    "group.share.heartbeat.interval.ms": 500,
+    "group.share.session.timeout.ms": 2000,
+    "restore.point.interval.ms": 2000,
+    # So that even the short form has sweeps, and the long form's bucket holds little but records.
+    "restore.point.retention.ms": 10_000,
+}
+QUEUE = {
+    **share.SCHEDULED,
+    **share.COPIES_RECORDS,
+    "share.auto.offset.reset": "earliest",
+    share.DEAD_LETTER_TOPIC: FAILED_JOBS,
+    share.DELIVERY_LIMIT: DELIVERY_LIMIT,
+    share.LOCK_MS: LOCK_S * 1000,
+    share.BACKOFF_MS: 50,
+}
+# The controller logs this after 2 s without a restore point. These causes come from nodes that fail or stall.
+EXCUSED_ERROR = re.compile(
+    r"ERROR no restore point can be taken: ("
+    r"\S+ has no leader|\S+ is offline, or its leader is changing|node \d does not answer"
+    r"|(node \d: )?(a transaction's commit does not finish|a node has yet to read the last manifest"
+    r"|it has a later controller|it has restarted or given up since the cut))$"
+)
+# How `log verify` ends its lines about an index or a summary, and about a producer snapshot.
+DERIVED_ONLY = ("the broker rebuilds it", "the broker does without it")
 RIGHTS = [("Read", "topic"), ("Write", "topic"), ("Read", "group"), ("Write", "txn")]
 
 
@@ -94,20 +129,41 @@ class SecuredNode(Node):
 class Stage(Cluster):
     node_type = SecuredNode
 
+    def __init__(self, binary, directory, has_all_features=True):
+        """Without `has_all_features`, the nodes and their clients keep to what the first release has."""
+        super().__init__(binary, directory)
+        self.has_all_features = has_all_features
+        self.configs = ALL_CONFIGS if has_all_features else FIRST_CONFIGS
+        self.places = places_of(self.configs)
+        self.bucket = FolderBucket(binary, directory / "bucket") if has_all_features else None
+        # Those that the nodes have used, in any of their runs.
+        self.io_backends = set()
+
+    def start(self, *nodes):
+        super().start(*nodes)
+        self.io_backends.update(node.io_backend_in_use() for node in nodes)
+
     def open(self, place_of, authority, shards, tombstone_s=TOMBSTONE_S):
         """`place_of` gives the options for a node's id, and `shards` has each node's count."""
+        self.authority, common = authority, SETTINGS
+        if self.has_all_features:
+            common = NEWER_SETTINGS | SETTINGS | {"remote.storage.url": self.bucket.url}
         voters, secret = [], {"peer.secret": fresh_name() + fresh_name()}
         for node_id, count in shards.items():
             place = place_of(node_id)
             identity = authority.issue("/CN=broker", names=f"IP:{place['host']}")
-            settings = SETTINGS | secret | authority.settings(identity) | {"broker.rack": rack_of(node_id)}
+            settings = common | secret | authority.settings(identity) | {"broker.rack": rack_of(node_id)}
             voters.append(self.add(node_id, voters, shards=count, settings=settings, **place))
             voters[-1].tls = authority.context()
         with_root(voters[0])
+        trust = {"ssl.ca.location": str(authority.pem)}
+        self.client_flags = ["--client-config", properties(self.directory, sasl(protocol="SASL_SSL") | trust)]
         self.start(*voters)
         self.await_nodes(live=list(self.nodes), voters=list(self.nodes))
+        if self.has_all_features:
+            self.await_level()
 
-        for topic, configs in CONFIGS.items():
+        for topic, configs in self.configs.items():
             self.topic(*REPLICAS, configs=configs, name=topic)
         self.tombstone_s = tombstone_s
         voters[0].root.configure(PROFILES, {"delete.retention.ms": tombstone_s * 1000})
@@ -118,8 +174,8 @@ class Stage(Cluster):
         grant(voters[0].root, *(acl(self.credentials[0], *right, PREFIX, PREFIXED) for right in RIGHTS))
         self.await_whole()
         self.check_access()
-        trust = {"ssl.ca.location": str(authority.pem)}
-        self.client_flags = ["--client-config", properties(self.directory, sasl(protocol="SASL_SSL") | trust)]
+        if self.has_all_features:
+            share.ShareGroup(voters[0].root, MAILERS).configure(QUEUE)
         self.client_settings = sasl(self.credentials, "SCRAM-SHA-256", "SASL_SSL") | trust
         self.client_settings["bootstrap.servers"] = self.bootstrap
 
@@ -132,7 +188,7 @@ class Stage(Cluster):
 
     def await_whole(self):
         """Waits until every replica is in sync, and each partition has its preferred leader."""
-        for topic in [*CONFIGS, OFFSETS, TRANSACTION_STATE]:
+        for topic in [*self.configs, OFFSETS, TRANSACTION_STATE]:
             self.await_preferred(topic)
 
     def await_preferred(self, topic):
@@ -145,14 +201,14 @@ class Stage(Cluster):
         witness = self.others(node)[0]
 
         def has_moved():
-            leaders = {each.leader_id for topic in CONFIGS for each in self.partitions(topic, witness)}
+            leaders = {each.leader_id for topic in self.configs for each in self.partitions(topic, witness)}
             return leaders.isdisjoint({node.id, -1})
 
         until(has_moved, f"others to take over from node {node.id}")
 
     def check_deposed(self, node):
         """Checks that a node whose partitions have new leaders no longer serves any of them."""
-        for topic, partition in PLACES:
+        for topic, partition in self.places:
             code = node.root.offset_at(topic, LATEST, partition).error_code
             assert code == Error.NOT_LEADER_OR_FOLLOWER, f"node {node.id} still leads {topic}-{partition}"
 
@@ -177,8 +233,47 @@ class Stage(Cluster):
             found = self._ask_leader(topic, partition, LATEST)
             return found and stable_offset(found[1], topic, partition) == found[0] and found
 
-        places = [place for place in PLACES if place[0] in topics]
+        places = places_of(topics)
         return {at: until(lambda at=at: stable_end(*at), f"transactions to end in {at}")[0] for at in places}
+
+    def unfinished_jobs(self, ends):
+        """The partitions in which the share group's start offset is not the end, with its position."""
+        for node in self.running():
+            if (response := share.ShareGroup(node.root, MAILERS).describe_offsets()).error_code == Error.NONE:
+                found = {
+                    (JOBS, it.partition_index): it for topic in response.topics for it in topic.partitions
+                }
+                return [
+                    (at, found.get(at))
+                    for at in ends
+                    if at not in found or found[at].start_offset != ends[at]
+                ]
+        return "the share group's coordinator"
+
+    def first_on_disk(self, place):
+        """The lowest offset that any node's segments may have."""
+        return min(int(path.stem) for node in self.nodes.values() for path in node.segments(*place))
+
+    def save_log(self, place, end):
+        """Fetches a partition's batches from its leader into a file, and returns the path."""
+        path = self.directory / "served" / "{}-{}".format(*place)
+        path.parent.mkdir(exist_ok=True)
+        at = self.start_offset(*place)
+
+        def next_batches():
+            for node in self.running():
+                response = node.root.fetch(place[0], at, place[1], max_wait_ms=PRESENT_WAIT_MS)
+                if response.error_code != Error.NOT_LEADER_OR_FOLLOWER:
+                    assert response.error_code == Error.NONE, f"{place} at {at}: {response}"
+                    return batches(response.records)
+            return None
+
+        with path.open("wb") as file:
+            while at < end:
+                got = until(next_batches, f"{place} at {at}")
+                file.writelines(each.raw for each in got)
+                at = got[-1].last + 1
+        return path
 
     def stop_retention(self):
         self.running()[0].root.configure(CLICKS, {"retention.ms": -1})
@@ -199,7 +294,7 @@ class Stage(Cluster):
             command = [node.binary, "log", "verify", node.data_dir]
             done = subprocess.run(command, capture_output=True, text=True, timeout=4 * TIMEOUT_SECONDS)
             problems = [it for it in done.stdout.splitlines()[:-1] if not it.startswith("note:")]
-            only_lacks_derived = problems and all(it.endswith("the broker rebuilds it") for it in problems)
+            only_lacks_derived = problems and all(it.endswith(DERIVED_ONLY) for it in problems)
             assert done.returncode == 0 or (were_killed and only_lacks_derived), done.stdout + done.stderr
 
     def logged_errors(self):
@@ -208,4 +303,5 @@ class Stage(Cluster):
         A corrupt replica rebuilds itself, so only the log would show the corruption.
         """
         logs = sorted(self.directory.glob("node-*/*.stderr"))
-        return [f"{log}: {line}" for log in logs for line in log.read_text().splitlines() if "ERROR" in line]
+        lines = [f"{log}: {line}" for log in logs for line in log.read_text().splitlines() if "ERROR" in line]
+        return [line for line in lines if not EXCUSED_ERROR.search(line)]

@@ -41,6 +41,8 @@ class Board:
         self.done = {}
         # By group and partition.
         self.committed = {}
+        # By partition: the highest offset of a job that a worker has got.
+        self.reached_jobs = {}
         self.failures = []
 
     def note_commit(self, group_partition, offset, began):
@@ -48,10 +50,12 @@ class Board:
         self.committed[group_partition] = max(offset, self.committed.get(group_partition, 0))
         self.done[group_partition] = began
 
-    def wait(self, missing):
-        """Until `missing` returns nothing, or a client fails."""
-        deadline = time.monotonic() + TIMEOUT_S
+    def wait(self, missing, progress=lambda: None):
+        """Until `missing` returns nothing, or a client fails. The time runs anew when `progress` changes."""
+        deadline, reached = time.monotonic() + TIMEOUT_S, progress()
         while True:
+            if (now := progress()) != reached:
+                deadline, reached = time.monotonic() + TIMEOUT_S, now
             left = missing()
             if self.failures:
                 raise self.failures[0]

@@ -47,7 +47,7 @@ class Pen:
             value = None if self.random.random() < TOMBSTONE_SHARE else value[:200]
         self.send(producer, place, key, value, unit, number=number)
 
-    def send(self, producer, place, key, value, unit, source=None, number=None):
+    def send(self, producer, place, key, value, unit, source=None, number=None, due_ms=None):
         worker, (topic, partition), began = self.worker, place, time.time()
         record_id = f"{worker.name}/{next(self.numbers) if number is None else number}"
 
@@ -75,9 +75,14 @@ class Pen:
             digest=digest(key, value),
             unit=unit,
             source=source,
+            **({"due_at": due_ms / 1000} if due_ms else {}),
         )
         self.in_flight[place] += 1
-        producer.produce(topic, value, key, partition, on_delivery=on_delivery, headers={"id": record_id})
+        # A scheduled job's timestamp does not say when it was sent.
+        headers = {"id": record_id} | ({"sent_at": str(began)} if due_ms else {})
+        producer.produce(
+            topic, value, key, partition, on_delivery=on_delivery, headers=headers, timestamp=due_ms or 0
+        )
 
 
 class IdempotentWriter(Worker):

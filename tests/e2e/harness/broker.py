@@ -5,7 +5,8 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from harness import TIMEOUT_SECONDS, until
 from harness.client import Client
@@ -76,6 +77,14 @@ class Broker:
     @property
     def log_path(self):
         return self.directory / f"run-{self._runs}.stderr"
+
+    def io_backend_in_use(self):
+        """Goes by the running process's open files, since only that back end has a ring."""
+        for descriptor in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                if os.readlink(descriptor) == "anon_inode:[io_uring]":
+                    return "io_uring"
+        return "epoll"
 
     def client(self, **options):
         return self._clients.enter_context(Client(self.address, **options))
