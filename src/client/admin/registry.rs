@@ -146,6 +146,7 @@ impl RegistryClient {
         &mut self,
         bytes: &[u8],
         header: Option<&[u8]>,
+        max_bytes: usize,
     ) -> Result<Result<String, String>, RegistryFailure> {
         let Some((id, rest)) = SchemaId::split(header.unwrap_or(bytes)) else {
             return Ok(Err("it does not start with a schema's id".to_owned()));
@@ -153,7 +154,7 @@ impl RegistryClient {
         // Protobuf's message indexes follow the id, also in a header.
         let payload = if header.is_some() { &[rest, bytes].concat() } else { rest };
         let decode = |schema: &ParsedSchema| {
-            schema.decode(payload).map_err(|error| format!("with schema {id}, {error}"))
+            schema.decode(payload, max_bytes).map_err(|error| format!("with schema {id}, {error}"))
         };
         Ok(self.parsed_by_id(id)?.and_then(decode))
     }

@@ -11,6 +11,8 @@ use crate::registry::{RecordPart, SchemaId};
 
 /// Binary data can look like a different schema's id in every record, and each look-up is a request.
 const MAX_FAILED_LOOKUPS: usize = 16;
+/// The memory to decode one key or value.
+const MAX_DECODING_BYTES: usize = 32 << 20;
 
 #[derive(Serialize)]
 pub struct RecordView {
@@ -106,7 +108,7 @@ impl<'a> RecordViewer<'a> {
         if is_new && self.failed_lookups >= MAX_FAILED_LOOKUPS {
             return None;
         }
-        let decoded = registry.decode(bytes, header);
+        let decoded = registry.decode(bytes, header, MAX_DECODING_BYTES);
         self.failed_lookups += usize::from(is_new && registry.has_schema(id) != Some(true));
         decoded.inspect_err(|_| *connected = None).ok()?.ok()
     }

@@ -4,6 +4,8 @@
 pub const MAX_SCHEMA_BYTES: usize = 1_000_000;
 /// Of brackets in a schema's text, and of values in a record.
 pub const MAX_NESTING: usize = 100;
+/// The memory that a parser's tree may take for each byte of its input.
+const PARSED_BYTES_PER_BYTE: usize = 16;
 /// The schemas that one refers to, directly or not.
 pub const MAX_REFERENCES: usize = 1000;
 /// Of their texts together.
@@ -92,9 +94,18 @@ pub trait Format: Sized {
     /// Empty if this schema can read all that `writer` can write.
     fn incompatibilities(&self, writer: &Self, steps: &mut Steps) -> Vec<Incompatibility>;
 
-    /// `payload` is what follows the schema's id in a record. The JSON is text, which keeps every digit.
-    fn decode(&self, payload: &[u8]) -> Result<String, FormatError>;
+    /// `payload` is what follows the schema's id in a record. The JSON is text, which keeps every digit. A
+    /// few bytes can stand for a huge value, so it fails if it would take more than about `max_bytes` of memory.
+    fn decode(&self, payload: &[u8], max_bytes: usize) -> Result<String, FormatError>;
 
     /// The reverse of [`Self::decode`]. `message` picks one of a Protobuf schema's messages, by default the first.
     fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, FormatError>;
+}
+
+/// For the formats whose parser builds its tree without a bound.
+pub fn check_parsable(payload: &[u8], max_bytes: usize) -> Result<(), FormatError> {
+    let limit = max_bytes / PARSED_BYTES_PER_BYTE;
+    (payload.len() <= limit)
+        .then_some(())
+        .ok_or_else(|| FormatError(format!("the record has more than {limit} bytes")))
 }

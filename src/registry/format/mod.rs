@@ -105,8 +105,8 @@ impl ParsedSchema {
         }
     }
 
-    pub fn decode(&self, payload: &[u8]) -> Result<String, FormatError> {
-        dispatch!(self, schema => schema.decode(payload))
+    pub fn decode(&self, payload: &[u8], max_bytes: usize) -> Result<String, FormatError> {
+        dispatch!(self, schema => schema.decode(payload, max_bytes))
     }
 
     pub fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>, FormatError> {

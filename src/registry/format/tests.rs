@@ -12,7 +12,7 @@ pub trait Plainly: Format {
     }
 
     fn decode_value(&self, payload: &[u8]) -> Result<Value, FormatError> {
-        self.decode(payload).map(|json| serde_json::from_str(&json).unwrap())
+        self.decode(payload, usize::MAX).map(|json| serde_json::from_str(&json).unwrap())
     }
 
     fn compare(&self, writer: &Self) -> Vec<Incompatibility> {
@@ -46,11 +46,42 @@ fn numbers_are_read_exactly_or_not_at_all() {
 }
 
 #[test]
+fn a_record_is_not_decoded_beyond_the_callers_memory() {
+    let list = |item: &str| format!(r#"{{"v":[{}]}}"#, vec![item; 2000].join(","));
+    let fields: String = (1..=100).map(|number| format!("int32 f{number} = {number};")).collect();
+    let protobuf =
+        format!(r#"syntax = "proto3"; message R {{ repeated I v = 1; }} message I {{ {fields} }}"#);
+    let avro =
+        r#"{"type":"record","name":"R","fields":[{"name":"v","type":{"type":"array","items":"null"}}]}"#;
+    for (kind, text, json, max_bytes) in [
+        (SchemaType::Avro, avro, list("null"), 10_000),
+        (SchemaType::Protobuf, &protobuf, list("{}"), 1_000_000),
+        (SchemaType::Json, "{}", list("0"), 10_000),
+    ] {
+        let schema = ParsedSchema::parse(kind, text, &[]).unwrap();
+        let payload = schema.encode(&json, None).unwrap();
+        assert!(payload.len() < max_bytes / 2 && schema.decode(&payload, max_bytes).is_err(), "{kind:?}");
+        assert!(schema.decode(&payload, 100 * max_bytes).is_ok(), "{kind:?}");
+    }
+}
+
+#[test]
+fn avro_defaults_do_not_grow_a_record_without_bound() {
+    let field = serde_json::json!({"name": "s", "type": "string", "default": "x".repeat(1000)});
+    let text =
+        serde_json::json!({"type": "array", "items": {"type": "record", "name": "R", "fields": [field]}});
+    let schema = ParsedSchema::parse(SchemaType::Avro, &text.to_string(), &[]).unwrap();
+    let encode = |count| schema.encode(&format!("[{}]", vec!["{}"; count].join(",")), None);
+    assert!(encode(10_000).is_ok());
+    assert!(encode(30_000).unwrap_err().0.contains("too large"));
+}
+
+#[test]
 fn decoded_fields_come_in_the_schemas_order() {
     for (kind, text) in RECORDS {
         let schema = ParsedSchema::parse(kind, text, &[]).unwrap();
         let payload = schema.encode(r#"{ "z": 1, "a": 2 }"#, None).unwrap();
-        assert_eq!(schema.decode(&payload).unwrap(), r#"{"z":1,"a":2}"#);
+        assert_eq!(schema.decode(&payload, usize::MAX).unwrap(), r#"{"z":1,"a":2}"#);
     }
 }
 

@@ -17,8 +17,8 @@ const OBJECT_BYTES: usize = 200;
 
 type Result<T> = std::result::Result<T, String>;
 
-pub fn decode(model: &Model, payload: &[u8]) -> std::result::Result<Json, FormatError> {
-    let budget_bytes = BASE_RESULT_BYTES + MAX_EXPANSION * payload.len();
+pub fn decode(model: &Model, payload: &[u8], max_bytes: usize) -> std::result::Result<Json, FormatError> {
+    let budget_bytes = max_bytes.min(BASE_RESULT_BYTES + MAX_EXPANSION * payload.len());
     let mut decoder = Decoder { model, rest: payload, path: Vec::new(), budget_bytes };
     let root = &model.types[model.root];
     // Confluent's serializers write a schema of just `bytes` without a length.

@@ -19,14 +19,19 @@ const MAX_STEPS: usize = 50_000_000;
 const STEPS_PER_REFUSAL: usize = 20;
 const BYTES_PER_STEP: usize = 16;
 const BRANCHES_PER_STEP: usize = 4;
+/// Defaults may add this much to what the input itself can account for.
+const MAX_DEFAULT_BYTES: usize = 16_000_000;
+const OUTPUT_BYTES_PER_INPUT: usize = 4 * BYTES_PER_STEP;
 /// Of a number in a message.
 const MAX_SHOWN_BYTES: usize = 100;
 
 type Result<T = ()> = std::result::Result<T, FormatError>;
 
 pub fn encode(model: &Model, value: &Json) -> Result<Vec<u8>> {
-    let max_steps = MAX_STEPS.min(BASE_STEPS + STEPS_PER_INPUT * weight(value));
-    let mut encoder = Encoder { model, out: Vec::new(), steps: 0, max_steps, in_default: false };
+    let input = weight(value);
+    let max_steps = MAX_STEPS.min(BASE_STEPS + STEPS_PER_INPUT * input);
+    let max_bytes = MAX_DEFAULT_BYTES + OUTPUT_BYTES_PER_INPUT * input;
+    let mut encoder = Encoder { model, out: Vec::new(), max_bytes, steps: 0, max_steps, in_default: false };
     let root = &model.types[model.root];
     // Confluent's serializers write a schema of just `bytes` without a length.
     if root.kind == Kind::Bytes {
@@ -50,6 +55,7 @@ type Path<'a> = Vec<&'a str>;
 struct Encoder<'a> {
     model: &'a Model,
     out: Vec<u8>,
+    max_bytes: usize,
     steps: usize,
     max_steps: usize,
     /// A default is written for the type beneath a logical type, and may be rounded or have unknown fields.
@@ -112,6 +118,8 @@ impl<'a> Encoder<'a> {
         self.steps += 1 + value.spelling().map_or(0, |text| text.len() / BYTES_PER_STEP);
         if self.steps > self.max_steps {
             return Err(self.refuse(path, "choosing branches and filling in defaults takes too many steps"));
+        } else if self.out.len() > self.max_bytes {
+            return Err(self.refuse(path, "filling in defaults makes the record too large"));
         } else if path.len() > MAX_NESTING {
             return Err(self.refuse(path, &format!("values are nested more than {MAX_NESTING} deep")));
         }

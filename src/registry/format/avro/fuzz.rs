@@ -52,10 +52,10 @@ fn check(text: &str, dependencies: &[Dependency], payload: &[u8]) -> Option<Avro
         let is_ambiguous = found.rule == "MISSING_UNION_BRANCH" && has_aliases;
         assert!(is_ambiguous || [Steps::RULE, AMBIGUOUS_ALIAS].contains(&found.rule), "{found:?}");
     }
-    if let Ok(value) = schema.decode(payload)
+    if let Ok(value) = schema.decode(payload, usize::MAX)
         && let Ok(encoded) = schema.encode(&value, None)
     {
-        let _ = schema.decode(&encoded);
+        let _ = schema.decode(&encoded, usize::MAX);
     }
     Some(schema)
 }

@@ -55,8 +55,8 @@ impl Format for AvroSchema {
         compatibility::compare(&self.model, &writer.model, steps)
     }
 
-    fn decode(&self, payload: &[u8]) -> Result<String, FormatError> {
-        decode::decode(&self.model, payload).map(|json| json.to_string())
+    fn decode(&self, payload: &[u8], max_bytes: usize) -> Result<String, FormatError> {
+        decode::decode(&self.model, payload, max_bytes).map(|json| json.to_string())
     }
 
     fn encode(&self, json: &str, _message: Option<&str>) -> Result<Vec<u8>, FormatError> {

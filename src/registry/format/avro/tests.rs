@@ -248,7 +248,7 @@ fn encoding_refuses_to_drop_or_round() {
 fn numbers_keep_digits_that_a_double_lacks() {
     let decimal = parse(&json!({"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 18}));
     let payload = decimal.encode("20000000000000000001.000000000000000001", None).unwrap();
-    assert_eq!(decimal.decode(&payload).unwrap(), r#""20000000000000000001.000000000000000001""#);
+    assert_eq!(decimal.decode(&payload, usize::MAX).unwrap(), r#""20000000000000000001.000000000000000001""#);
     for schema in [decimal, parse(&json!("long")), parse(&json!("double"))] {
         assert_has(&schema.encode("1.00000000000000000001", None).unwrap_err().0, "1.00000000000000000001");
     }

@@ -49,10 +49,10 @@ fn check(text: &str, dependencies: &[Dependency], payload: &[u8]) -> Option<Json
     assert_eq!(again(schema.canonical()).canonical(), schema.canonical());
     assert_eq!(again(schema.normalized()).normalized(), schema.normalized());
     assert_eq!(schema.incompatibilities(&schema, &mut Steps::default()), []);
-    if let Ok(value) = schema.decode(payload)
+    if let Ok(value) = schema.decode(payload, usize::MAX)
         && let Ok(encoded) = schema.encode(&value, None)
     {
-        assert_eq!(schema.decode(&encoded), Ok(value));
+        assert_eq!(schema.decode(&encoded, usize::MAX), Ok(value));
     }
     Some(schema)
 }

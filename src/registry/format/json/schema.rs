@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use jsonschema::Validator;
 
-use super::super::interface::{Dependency, Format, FormatError, Incompatibility, Steps};
+use super::super::interface::{Dependency, Format, FormatError, Incompatibility, Steps, check_parsable};
 use super::super::value::{Json, Syntax};
 use super::demands::Demands;
 use super::documents::Documents;
@@ -55,7 +55,8 @@ impl Format for JsonSchema {
     }
 
     /// Does not validate, so that a person can see a record that breaks its schema.
-    fn decode(&self, payload: &[u8]) -> Result<String, FormatError> {
+    fn decode(&self, payload: &[u8], max_bytes: usize) -> Result<String, FormatError> {
+        check_parsable(payload, max_bytes)?;
         let text =
             str::from_utf8(payload).map_err(|error| FormatError(format!("not valid JSON: {error}")))?;
         Ok(Json::parse(text)?.to_string())

@@ -217,7 +217,7 @@ fn uris_are_bounded_wherever_they_are_and_as_they_are_kept() {
 fn a_record_keeps_every_digit() {
     let (schema, record) = (parse(&json!({})), r#"{"b":12345678901234567890123,"a":0.10000000000000000001}"#);
     assert_eq!(schema.encode(record, None).unwrap(), record.as_bytes());
-    assert_eq!(schema.decode(record.as_bytes()).unwrap(), record);
+    assert_eq!(schema.decode(record.as_bytes(), usize::MAX).unwrap(), record);
 }
 
 #[test]

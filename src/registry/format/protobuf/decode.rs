@@ -15,9 +15,11 @@ use super::well_known::{ANY, Form, NULL_VALUE, is_special, packed_name};
 
 /// A name counts as one more value for each time that it has this length.
 const NAME_BYTES_PER_VALUE: usize = 32;
+const BYTES_PER_VALUE: usize = size_of::<(String, Json)>() + NAME_BYTES_PER_VALUE;
 
-pub fn decode(types: &Types, message: MessageDescriptor, payload: &[u8]) -> Result<Json> {
-    Decoder { types, values: 0 }.message(&read(message, payload)?, 0)
+pub fn decode(types: &Types, message: MessageDescriptor, payload: &[u8], max_bytes: usize) -> Result<Json> {
+    Decoder { types, values: 0, max_values: MAX_RECORD_VALUES.min(max_bytes / BYTES_PER_VALUE) }
+        .message(&read(message, payload)?, 0)
 }
 
 fn read(message: MessageDescriptor, bytes: impl prost_reflect::bytes::Buf) -> Result<DynamicMessage> {
@@ -28,12 +30,13 @@ fn read(message: MessageDescriptor, bytes: impl prost_reflect::bytes::Buf) -> Re
 struct Decoder<'a> {
     types: &'a Types,
     values: usize,
+    max_values: usize,
 }
 
 impl Decoder<'_> {
     fn count(&mut self, name: &str) -> Result<()> {
         self.values += 1 + name.len() / NAME_BYTES_PER_VALUE;
-        at_most(self.values, MAX_RECORD_VALUES, "the record", "values")
+        at_most(self.values, self.max_values, "the record", "values")
     }
 
     fn message(&mut self, message: &DynamicMessage, depth: usize) -> Result<Json> {

@@ -67,7 +67,7 @@ fn check(text: &str, dependencies: &[Dependency], payload: &[u8]) -> Option<Prot
     assert_eq!(schema.incompatibilities(&schema, &mut Steps::default()), []);
     let descriptor = again(&schema.formatted("serialized").expect("every schema has a descriptor"));
     descriptor.text_of_descriptor(true).as_deref().map(again);
-    if let Ok(json) = schema.decode(payload) {
+    if let Ok(json) = schema.decode(payload, usize::MAX) {
         let _ = schema.encode(&json, None);
     }
     Some(schema)

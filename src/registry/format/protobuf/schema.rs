@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{FileDescriptor, MessageDescriptor};
 
-use super::super::interface::{Dependency, Format, Incompatibility, Steps};
+use super::super::interface::{Dependency, Format, Incompatibility, Steps, check_parsable};
 use super::super::value::Json;
 use super::descriptor::{join, to_base64};
 use super::limits::{Result, error};
@@ -86,9 +86,10 @@ impl Format for ProtobufSchema {
         compatibility::compare((&self.types, &self.records()), (&writer.types, &writer.records()), steps)
     }
 
-    fn decode(&self, mut payload: &[u8]) -> Result<String> {
+    fn decode(&self, mut payload: &[u8], max_bytes: usize) -> Result<String> {
+        check_parsable(payload, max_bytes)?;
         let message = indexes::read(&mut payload, &self.records(), &self.types)?;
-        decode::decode(&self.types, message, payload).map(|json| json.to_string())
+        decode::decode(&self.types, message, payload, max_bytes).map(|json| json.to_string())
     }
 
     fn encode(&self, json: &str, message: Option<&str>) -> Result<Vec<u8>> {

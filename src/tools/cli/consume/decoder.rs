@@ -33,7 +33,8 @@ impl Decoder {
         if !part.may_have_schema(header, self.has_key_subject) {
             return Ok(None);
         }
-        let decoded = part.bytes_of(record).map(|bytes| self.registry.decode(bytes, header)).transpose()?;
+        let decoded =
+            part.bytes_of(record).map(|bytes| self.registry.decode(bytes, header, usize::MAX)).transpose()?;
         Ok(Some(decoded.unwrap_or_else(|| Ok("null".to_owned()))))
     }
 
