@@ -187,6 +187,7 @@ def test_a_queue_shows_its_backlog_and_is_reset(site):
     figure(page, "In flight").to_have_text("9")
     worker.close()
     press(page, "Reset offsets")
+    fill(page, {"Move to": "time", "Time": ""})
     fill(page, {"Move to": "latest"})
     press(page, "Preview")
     press(page, "Apply these offsets")

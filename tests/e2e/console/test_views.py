@@ -100,3 +100,13 @@ def test_the_keyboard_alone_finds_a_record_and_the_theme_follows_the_system(open
     page.locator("#theme").select_option("light")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
+
+
+def test_records_that_could_not_be_listed_can_be_tried_again(open_site, visit):
+    topic = open_site.client.topic()
+    open_site.client.append(topic, batch([b"there"]))
+    page = visit(open_site.port, "topics")
+    page.route("**/records/ranges", lambda route: route.fulfill(body="not JSON"), times=1)
+    page.goto(f"{page.url}/{topic}")
+    press(page, "Try again")
+    values(page).to_have_text(["there"])

@@ -42,7 +42,9 @@ class RecordBrowser {
     this.problems = div("stack");
     this.empty = state();
     this.stop = button("Stop", () => this.running.abort());
-    this.more = button("Show more", () => this.run((signal) => this.readPage(signal)));
+    this.more = button("Show more", () =>
+      this.scan && !this.isLive ? this.run((signal) => this.readPage(signal)) : this.restart(),
+    );
     this.live = Object.assign(
       button("Live tail", () => this.setLive(!this.isLive)),
       { ariaPressed: String(view.query.has("live")) },
@@ -122,7 +124,7 @@ class RecordBrowser {
       this.rows.append(this.scan.take(MAX_ROWS - this.rows.records.length, true));
     this.drawProgress(false);
     this.empty.hidden ||= hasFailed;
-    if (hasFailed) this.more.textContent = "Try again";
+    if (hasFailed) Object.assign(this.more, { hidden: false, textContent: "Try again" });
   }
 
   /** @type {(signal: AbortSignal, maxBytes?: number) => Promise<void>} */

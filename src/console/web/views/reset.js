@@ -84,7 +84,8 @@ export function resetOffsets({ group: { group, members }, partitions }, onReset)
     changes = null;
     preview.replaceChildren();
     confirm.textContent = "Preview";
-    [timeField.hidden, numberField.hidden] = [kind.value !== "time", kind.value !== "offset" && kind.value !== "shift"];
+    timeField.hidden = time.disabled = kind.value !== "time";
+    numberField.hidden = number.disabled = kind.value !== "offset" && kind.value !== "shift";
   }
 
   const fields = div("stack", field("Topic", topic), field("Move to", kind), timeField, numberField);
