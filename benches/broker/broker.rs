@@ -14,6 +14,8 @@ use crate::Result;
 use crate::rig::{Rig, output, ringlane};
 
 pub const TIMEOUT: Duration = Duration::from_secs(90);
+/// The default `memory.limit.bytes` of one shard.
+pub const BUDGET_MIB: f64 = 256.0;
 const POLL: Duration = Duration::from_micros(500);
 const LOG_TAIL_LINES: usize = 15;
 

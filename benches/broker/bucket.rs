@@ -124,7 +124,6 @@ fn growth(rig: &Rig, minio: &Path, scale: f64, table: &mut Table) -> Result<()> 
     Ok(())
 }
 
-/// By default there is one restore point a minute.
 fn quiet_partitions(rig: &Rig, minio: &Path, table: &mut Table) -> Result<()> {
     let mut costs = Vec::new();
     for count in [100, 1000] {
@@ -139,7 +138,11 @@ fn quiet_partitions(rig: &Rig, minio: &Path, table: &mut Table) -> Result<()> {
             Ok(node.metric("bucket_requests_total")? - before)
         };
         let requests = (0..ROUNDS).map(|_| round()).collect::<Result<Vec<_>>>()?;
-        table.add(&format!("{count} partitions with a record a minute: requests a minute"), &requests, None);
+        table.add(
+            &format!("{count} partitions with one new record each: requests for a restore point"),
+            &requests,
+            None,
+        );
         costs.push(requests);
     }
     let ratio = ratios(&costs[1], &costs[0]);

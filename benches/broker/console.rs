@@ -1,7 +1,6 @@
 //! What a search in the console costs the broker and its producers, and how fast it lists many topics.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
@@ -9,9 +8,10 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::broker::{Broker, free_address};
+use crate::broker::{BUDGET_MIB, Broker, free_address};
 use crate::client::Client;
 use crate::disturbance::STREAM;
+use crate::http::Http;
 use crate::load::{BULK, GIB, Job, Sample, TOPIC};
 use crate::rig::Rig;
 use crate::table::{Table, Target, each, ratios};
@@ -20,8 +20,6 @@ use crate::topics::{CREATE_VERSION, await_creation, creation};
 const ROUNDS: usize = 5;
 const TOPICS: f64 = 10_000.0;
 const MIB: f64 = (1 << 20) as f64;
-/// The default for one shard.
-const BUDGET_MIB: f64 = 256.0;
 
 pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     eprintln!("console");
@@ -112,10 +110,7 @@ fn search(admin: SocketAddr, is_over: &AtomicBool) -> Result<f64> {
 }
 
 fn call(admin: SocketAddr, name: &str, arguments: &Value) -> Result<Value> {
-    let (mut socket, body, mut response) = (TcpStream::connect(admin)?, arguments.to_string(), String::new());
-    let head = format!("POST /api/{name} HTTP/1.1\r\nHost: {admin}\r\nContent-Type: application/json");
-    socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
-    socket.read_to_string(&mut response)?;
-    let answer = response.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.1 200"));
-    Ok(serde_json::from_str(answer.ok_or_else(|| format!("{name} failed: {response}"))?.1)?)
+    Ok(serde_json::from_slice(
+        &Http::connect(admin)?.call(&format!("POST /api/{name}"), &arguments.to_string())?,
+    )?)
 }

@@ -13,14 +13,13 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::broker::{BUDGET_MIB, Broker};
 use crate::client::{Client, fetch_from, frame};
 use crate::rig::{Rig, ms_since};
 use crate::table::{Table, Target};
 
 const CONNECTIONS: f64 = 5000.0;
 const EAGER_CONSUMERS: f64 = 900.0;
-const BUDGET_MIB: f64 = 256.0;
 const ROUNDS: usize = 3;
 const ROUND: Duration = Duration::from_secs(5);
 const BETWEEN_TRIPS: Duration = Duration::from_millis(1);

@@ -9,7 +9,7 @@ use crate::broker::Broker;
 use crate::client::Client;
 use crate::load::{GIB, Job, SMALL, Sample, topic_options};
 use crate::rig::{Rig, output};
-use crate::table::{Table, Target, each, ratios};
+use crate::table::{Table, Target, each, median, ratios};
 
 const ROUNDS: usize = 3;
 pub const STREAM: &str = "--record-size 1KiB --batch-size 25 --rate 25000 --duration 5s";
@@ -41,9 +41,10 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     Client::connect(&broker)?
         .replace_settings(&[("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")])?;
     let compacting = (0..ROUNDS).map(|_| stream("calm", &[])).collect::<Result<Vec<_>>>()?;
-    // Each of the backlog's eight partitions logs when it is done.
-    let done = broker.compactions();
-    table.add("Partitions compacted during those rounds, of 8", &[done as f64], None);
+    let calm_cost = median(&each(&calm, |it| it.cpu_s_per_gib));
+    if compacting.iter().any(|it| it.cpu_s_per_gib < 2.0 * calm_cost) {
+        return Err("the compaction did not last through the rounds; raise --scale".into());
+    }
 
     let p99 = |samples: &[Sample]| each(samples, |it| it.p99_ms);
     let cases = [

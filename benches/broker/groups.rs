@@ -9,7 +9,7 @@ use kafka_protocol::messages::{JoinGroupRequest, ListGroupsRequest, OffsetCommit
 
 use crate::Result;
 use crate::basics::rest;
-use crate::broker::{Broker, TIMEOUT};
+use crate::broker::{BUDGET_MIB, Broker, TIMEOUT};
 use crate::client::{Client, check};
 use crate::members::{COMMIT, JOIN, Member, SYNC, assignment, check_commit};
 use crate::rig::{Rig, ms_since};
@@ -58,7 +58,7 @@ fn many_groups(rig: &Rig, count: usize, table: &mut Table) -> Result<()> {
     client.commit_all(&members, 1, 1)?;
     table.add(&format!("{name}: join, sync and commit, s"), &[started.elapsed().as_secs_f64()], None);
     let (mib, percent) = rest(&broker)?;
-    table.add(&format!("{name}: memory, MiB"), &[mib], Some(Target::Under(256.0)));
+    table.add(&format!("{name}: memory, MiB"), &[mib], Some(Target::Under(BUDGET_MIB)));
     table.add(&format!("{name}: idle CPU, % of a core"), &[percent], Some(Target::Under(1.0)));
     let mut times_ms = Vec::new();
     for _ in 0..ROUNDS {

@@ -4,14 +4,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::broker::{Broker, TIMEOUT};
+use crate::broker::{BUDGET_MIB, Broker, TIMEOUT};
 use crate::client::Client;
 use crate::load::{Background, SCATTERED};
 use crate::rig::Rig;
 use crate::table::{Table, Target};
 
 const FEW_PARTITIONS: usize = 16;
-const BUDGET_MIB: f64 = 256.0;
 /// Long enough for every partition, connection and id to have written.
 const WARMUP: Duration = Duration::from_secs(12);
 const WINDOW: Duration = Duration::from_secs(6);

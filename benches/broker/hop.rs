@@ -1,10 +1,8 @@
 //! The price of a message between shards: the same load, to a partition on the socket's shard and on another.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
-
 use crate::Result;
 use crate::broker::{Broker, free_address};
+use crate::http::metric;
 use crate::load::Job;
 use crate::rig::Rig;
 use crate::table::{Table, Target, ratios};
@@ -28,9 +26,9 @@ pub fn measure(rig: &Rig, table: &mut Table) -> Result<()> {
                 let mut pair = Vec::new();
                 for topic in ["a", "b"] {
                     let (before, options) =
-                        (count(admin, evidence)?, format!("{ONE_STREAM} --batch-size {records}"));
+                        (metric(admin, evidence)? as u64, format!("{ONE_STREAM} --batch-size {records}"));
                     let sample = Job { topic, ..Job::on(&broker) }.run("produce", &options)?;
-                    pair.push((count(admin, evidence)? - before, sample.cpu_s_per_gib));
+                    pair.push((metric(admin, evidence)? as u64 - before, sample.cpu_s_per_gib));
                 }
                 pair.sort_by_key(|(count, _)| *count);
                 if pair[1].0 <= 5 * pair[0].0 {
@@ -51,12 +49,4 @@ pub fn measure(rig: &Rig, table: &mut Table) -> Result<()> {
         broker.stop()?;
     }
     Ok(())
-}
-
-fn count(admin: SocketAddr, counter: &str) -> Result<u64> {
-    let (mut socket, mut page) = (TcpStream::connect(admin)?, String::new());
-    write!(socket, "GET /metrics HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n")?;
-    socket.read_to_string(&mut page)?;
-    let lines = page.lines().filter(|line| line.starts_with(&format!("ringlane_{counter}")));
-    lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?)).sum()
 }

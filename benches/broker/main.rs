@@ -15,6 +15,7 @@ mod embedded;
 mod groups;
 mod growth;
 mod hop;
+mod http;
 mod load;
 mod members;
 mod queues;

@@ -1,8 +1,7 @@
 //! How fast the schema registry loads and answers, and what checking on produce costs.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::thread;
@@ -12,6 +11,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::broker::{Broker, TIMEOUT, free_address};
+use crate::http::Http;
 use crate::load::GIB;
 use crate::rig::{Rig, ms_since, output, ringlane};
 use crate::table::{Table, Target, each, ratios};
@@ -27,50 +27,13 @@ pub fn measure(rig: &Rig, karapace: Option<&Path>, scale: f64, table: &mut Table
     checking(rig, scale, table)
 }
 
-/// A kept-alive connection.
-struct Http(BufReader<TcpStream>);
-
 impl Http {
-    fn connect(address: SocketAddr) -> std::io::Result<Self> {
-        let socket = TcpStream::connect(address)?;
-        socket
-            .set_read_timeout(Some(TIMEOUT))
-            .and(socket.set_nodelay(true))
-            .map(|()| Self(BufReader::new(socket)))
-    }
-
-    /// Fails unless the status is 200.
-    fn call(&mut self, method_and_path: &str, body: &str) -> Result<()> {
-        let head = "HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/vnd.schemaregistry.v1+json\r\nContent-Length:";
-        self.0
-            .get_mut()
-            .write_all(format!("{method_and_path} {head} {}\r\n\r\n{body}", body.len()).as_bytes())?;
-        let (mut status, mut line, mut size_bytes) = (String::new(), String::new(), 0);
-        self.0.read_line(&mut status)?;
-        while self.0.read_line(&mut line)? > 2 {
-            if let Some((_, size)) =
-                line.split_once(':').filter(|(name, _)| name.eq_ignore_ascii_case("content-length"))
-            {
-                size_bytes = size.trim().parse()?;
-            }
-            line.clear();
-        }
-        let mut body = vec![0; size_bytes];
-        self.0.read_exact(&mut body)?;
-        match status.starts_with("HTTP/1.1 200") {
-            true => Ok(()),
-            false => {
-                Err(format!("{method_and_path} gave {} {}", status.trim(), String::from_utf8_lossy(&body))
-                    .into())
-            }
-        }
-    }
-
     fn register(&mut self, subject: &str, number: usize) -> Result<()> {
         self.call(
             &format!("POST /subjects/{subject}/versions"),
             &json!({ "schema": schema(number) }).to_string(),
         )
+        .map(drop)
     }
 }
 

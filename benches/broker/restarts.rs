@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::broker::{BUDGET_MIB, Broker};
 use crate::client::Client;
 use crate::load::{self, BULK_PARTITIONS, Background, GIB, TOPIC};
 use crate::rig::{Rig, ms_since};
@@ -71,7 +71,7 @@ pub fn partitions(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
     load::replay(&broker)?;
     let recovered_mib = broker.peak_mib()?;
     let (broker, stopped_ms) = restart(broker, Broker::stop, start, count)?;
-    let limit = Some(Target::Under(256.0));
+    let limit = Some(Target::Under(BUDGET_MIB));
     table.add(&format!("{count} partitions: peak when written and read, MiB"), &[written_mib], limit);
     table.add(&format!("{count} partitions: peak when recovered and read, MiB"), &[recovered_mib], limit);
     table.add(&format!("{count} partitions: ready after a stop, ms"), &[stopped_ms], None);

@@ -3,7 +3,7 @@
 //! It keeps its objects in memory and yields the load's core at once, as a stand-in for a store on other machines.
 
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 use crate::Result;
 use crate::broker::{Broker, TIMEOUT, free_address};
+use crate::http::{self, Http};
 use crate::rig::{Rig, output, ringlane};
 
 const BUCKET: &str = "bench";
@@ -42,7 +43,7 @@ impl Store {
         command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
         let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let (store, started) = (Self { child, dir, address }, Instant::now());
-        while TcpStream::connect(address).is_err() || get(address, "/minio/health/cluster").is_err() {
+        while !Http::connect(address).is_ok_and(|mut it| it.call("GET /minio/health/cluster", "").is_ok()) {
             if started.elapsed() > TIMEOUT {
                 return Err(format!("{minio:?} did not become ready").into());
             }
@@ -114,16 +115,7 @@ impl Node {
         output(Command::new(ringlane()).args(["cluster", "backup", "--bootstrap", &address])).map(drop)
     }
 
-    /// Summed over its labels.
     pub fn metric(&self, name: &str) -> Result<f64> {
-        let (page, name) = (get(self.admin, "/metrics")?, format!("ringlane_{name}"));
-        let values =
-            page.lines().filter(|line| line.starts_with(&name)).filter_map(|line| line.rsplit(' ').next());
-        let values = values.map(str::parse::<f64>).collect::<std::result::Result<Vec<_>, _>>()?;
-        Ok(values.into_iter().reduce(|sum, value| sum + value).ok_or(format!("the broker has no {name}"))?)
+        http::metric(self.admin, name)
     }
-}
-
-fn get(address: SocketAddr, path: &str) -> Result<String> {
-    output(Command::new("curl").args(["-sSf", "--noproxy", "*", &format!("http://{address}{path}")]))
 }

@@ -43,8 +43,9 @@ pub fn measure(rig: &Rig, scale: f64, table: &mut Table) -> Result<()> {
         creator.send(&creation("large".to_owned(), partitions, cluster.running.len()), CREATE_VERSION)?;
         thread::sleep(HEAD_START);
         let time_ms = cluster.kill_and_write_ms(victim, led)?;
-        let name =
-            format!("While {partitions} partitions are made: written again after kill -9 of {role}, ms");
+        let name = format!(
+            "Just after asking for {partitions} partitions: written again after kill -9 of {role}, ms"
+        );
         table.add(&name, &[time_ms], Some(Target::Under(3000.0)));
         await_creation(&mut creator)?;
     }

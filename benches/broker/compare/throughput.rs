@@ -14,7 +14,7 @@ const SPEED: fn(&Sample) -> f64 = |sample| sample.mb_per_s;
 const COST: fn(&Sample) -> f64 = |sample| sample.cpu_s_per_gib;
 pub const PAIR: [Way; 2] = [Way::Durable, Way::Kafka];
 
-/// Speed is met by twice Kafka's, or by this share of the disk's.
+/// Speed is met by twice Kafka's, or by each load's share of the disk's.
 const TIMES_KAFKA: f64 = 2.0;
 const TIMES_LESS_CPU: f64 = 4.0;
 
@@ -50,9 +50,11 @@ pub fn writing(stage: &Stage, table: &mut Table, page: &mut Page) -> Result<Vec<
         let over = |above, below| ratios(&rounds.of(above, SPEED), &rounds.of(below, SPEED));
         let of_disk: Vec<_> =
             ratios(&rounds.of(Way::Durable, SPEED), &disk).iter().map(|it| 100.0 * it).collect();
+        let nearer = (median(&faster(&rounds)) / TIMES_KAFKA).max(median(&of_disk) / percent_of_disk);
         for (what, figures, wanted) in [
-            ("times Kafka's speed", over(Way::Durable, Way::Kafka), Some(TIMES_KAFKA)),
-            ("or % of the disk", of_disk, Some(percent_of_disk)),
+            ("times Kafka's speed", faster(&rounds), None),
+            ("% of the disk", of_disk, None),
+            ("share of the nearer of those two targets", vec![nearer], Some(1.0)),
             ("times less CPU", less_cpu(&rounds), Some(TIMES_LESS_CPU)),
             ("times flushing Kafka's speed", over(Way::Durable, Way::KafkaFlushing), None),
             ("with durability=write, times Kafka's speed", over(Way::Unsynced, Way::Kafka), None),
