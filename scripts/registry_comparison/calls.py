@@ -9,7 +9,7 @@ from typing import Any
 from .changes import LEVELS
 from .known_calls import Call, Subject, Version, explain
 from .run import AGREED, Reply, Run
-from .schemas import Node
+from .tree import Node
 
 CALLS = 40
 GROUP = "API calls"

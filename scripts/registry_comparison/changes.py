@@ -8,7 +8,8 @@ from random import Random
 
 from .known_verdicts import explain
 from .run import AGREED, Run
-from .schemas import Node, edited, generate, request
+from .schemas import edited, generate, request
+from .tree import Node
 
 LEVELS = ["NONE"] + [it + tail for it in ("BACKWARD", "FORWARD", "FULL") for tail in ("", "_TRANSITIVE")]
 INCOMPATIBLE = 409

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .schemas import Node
+from .tree import Node
 
 RINGLANE, KARAPACE = True, False
 
