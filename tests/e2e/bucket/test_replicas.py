@@ -4,7 +4,7 @@ import shutil
 
 from bucket.records import fill, value, values
 from harness import until
-from harness.bucket import EVICTING, PROMPT_POINTS, await_eviction, backup
+from harness.bucket import EVICTING, PROMPT_POINTS, SEGMENT_BYTES, await_eviction, backup
 from harness.errors import Error
 from harness.records import batch
 from harness.transactions import PROMPT_TRANSACTIONS, Producer, committed_values, coordinator
@@ -40,6 +40,24 @@ def test_a_moved_replica_copies_only_the_local_part_and_then_leads_with_all_that
     end = fill(client, topic, 50)
     await_eviction(client, topic, end - 20)
     assert committed_values(trio.bootstrap, topic) == [value(0), *values(3, end)]
+
+
+def test_a_snapshot_that_a_crash_tore_is_not_trusted_when_its_batches_leave_the_disk(cluster, bucket):
+    trio = cluster.form(place=lambda _: bucket.options(PROMPT_POINTS))
+    topic, client = trio.topic([1], configs={"segment.bytes": SEGMENT_BYTES}), trio[1].client()
+    retried = batch([value(0)], producer=client.producer(), sequence=0)
+    client.append(topic, retried)
+    fill(client, topic, 50)
+    trio[1].stop()
+    last = trio[1].segments(topic)[-1]
+    last.with_suffix(".snapshot").write_bytes(b"")
+    trio[1].start()
+    client = trio.leader(topic).client()
+    client.configure(topic, {"local.retention.bytes": 1})
+    await_eviction(client, topic, int(last.stem))
+    assert client.reassign(topic, [2]).error_code == Error.NONE
+    trio.await_state(topic, lambda it: (it.replica_nodes, it.leader_id) == ([2], 2), "the move")
+    assert trio.leader(topic).client().append(topic, retried) == 0
 
 
 def test_replicas_that_were_away_or_wiped_copy_only_the_local_part_and_take_over(cluster, brokers, bucket):

@@ -122,11 +122,9 @@ impl Log {
         evicted.await.map_err(|error| self.offline_if_fatal(error))
     }
 
-    /// A truncation or a new replica needs this state, and the batches that give it are about to go.
+    /// A truncation or a new replica needs this state, and the batches that give it are about to go. A snapshot
+    /// that is there already is written again, since a crash may have torn it.
     async fn snapshot_producers_at(&self, offset: Offset) -> Result<(), LogError> {
-        if self.state.borrow().snapshots.contains(&offset) {
-            return Ok(());
-        }
         self.write_snapshot(offset, self.producers_at(offset).await?).await?;
         Ok(self.manager.io.sync_dir(&self.dir).await?)
     }

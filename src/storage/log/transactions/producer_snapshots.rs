@@ -17,6 +17,9 @@ impl Log {
         offset: Offset,
         producers: ProducerStateTable,
     ) -> Result<(), LogError> {
+        if self.has_irreplaceable_snapshot_at(offset) {
+            return Ok(());
+        }
         if let Err(error) = self.write_pieces(offset, producers).await {
             if error.is_resource_exhausted() {
                 self.remove_snapshots(&[offset]).await?;
@@ -28,6 +31,14 @@ impl Log {
             snapshots.insert(index, offset);
         }
         Ok(())
+    }
+
+    /// It stands for the batches that have gone to the bucket, so it is neither overwritten nor pruned.
+    fn has_irreplaceable_snapshot_at(&self, offset: Offset) -> bool {
+        let state = self.state.borrow();
+        state.checkpoint.has_history()
+            && offset == state.checkpoint.start
+            && state.snapshots.contains(&offset)
     }
 
     async fn write_pieces(&self, offset: Offset, producers: ProducerStateTable) -> Result<(), FileError> {
@@ -55,8 +66,7 @@ impl Log {
                 state.producers.snapshot_bytes() > self.config.get().segment_bytes.max(SMALL_SNAPSHOT_BYTES);
             let oldest = state.snapshots.iter().find(|&&offset| offset >= start);
             let is_surplus = |three: &&[Offset]| match are_large {
-                // It stands for the batches that have gone to the bucket.
-                _ if state.checkpoint.has_history() && three[0] == state.checkpoint.start => false,
+                _ if self.has_irreplaceable_snapshot_at(three[0]) => false,
                 true => Some(&three[0]) != oldest,
                 false => {
                     three[0] < start
