@@ -1,8 +1,11 @@
 //! The power fails, or the process dies, at every step that changes the disk.
 
 use super::CheckResult;
+use super::model::BatchSpec;
 use super::rig::{Action, Rig, Stop, WriteMode};
 use super::scenarios::Scenario;
+use crate::config::Durability;
+use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::runtime::io::sim::{DiskOp, Fault, seeds};
 
 /// Stops the scenario at each step after `ignored_sync`, and after the last, and calls `check` each time.
@@ -175,5 +178,20 @@ fn the_power_cuts_notice_when_one_sync_is_taken_out() {
             at_every_step((scenario, seed, mode), Some(number), survives_a_cut).is_err()
         });
         assert!(is_noticed, "nothing missed the sync {name}");
+    }
+}
+
+#[test]
+fn a_duplicate_is_durable_although_its_original_was_written_without_a_sync() {
+    for (seed, mode) in seeds(8).flat_map(|seed| [(seed, WriteMode::WRITE), (seed, WriteMode::WRITE_AHEAD)]) {
+        let mut rig = Rig::with_mode(seed, mode);
+        let spec = BatchSpec { is_idempotent: true, ..BatchSpec::of([1], 1000) };
+        rig.must(&[Action::Append(vec![spec]), Action::SetDurability(Durability::Fsync)]);
+        let retry = rig.model.entries[0].batch.clone();
+        let stored = rig.run(async { rig.log().append(&[retry], LeaderEpoch(0)).await.remove(0) });
+        assert_eq!(stored.unwrap().base_offset, Offset(0));
+        rig.cut_power();
+        rig.must(&[Action::Open]);
+        assert_eq!(rig.log().end_offset(), Offset(1), "seed {seed}, {mode:?}");
     }
 }

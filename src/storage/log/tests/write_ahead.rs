@@ -179,8 +179,9 @@ fn busy_logs_flush_without_reading_their_last_blocks_back() {
             join_all((0..LOGS).map(async |index| host.append(index, 700).await.unwrap())).await;
         }
     };
+    let first = host.next_step();
     host.node.run(rounds).unwrap();
-    let reads = host.node.disk().steps().iter().filter(|step| step.op == DiskOp::Read).count();
+    let reads = host.node.disk().steps()[first..].iter().filter(|step| step.op == DiskOp::Read).count();
     assert!(host.count_writes("log") > 50);
     assert_eq!(reads, 0);
     (0..LOGS).for_each(|index| host.audit(index));

@@ -66,6 +66,11 @@ impl Log {
             let plan = self.plan(batches, epoch, may_start);
             if !plan.batches.is_empty() {
                 self.write(&plan).await?;
+            } else if self.state.borrow().has_nondurable_batches
+                && self.config.get().durability == Durability::Fsync
+            {
+                // A duplicate is acknowledged, and its original may predate the change of durability.
+                Box::pin(self.flush_and_sync_active_segment()).await?;
             }
             Ok(plan.results)
         };
