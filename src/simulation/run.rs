@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::cluster::{PROGRESS_TIMEOUT, SimCluster, audit};
-use super::faults::outage::{self, SteadyLoad};
+use super::faults::outage;
 use super::faults::storm;
 use super::history::{Era, History};
 use super::plan::{COMPACTED_TOPIC, JOBS_TOPIC, TRANSACTIONAL_TOPIC};
@@ -13,6 +13,7 @@ use super::workload::group_membership::MembershipWorkload;
 use super::workload::job_queue::JobQueue;
 use super::workload::resuming_group::ResumingGroup;
 use super::workload::schemas::SchemaWorkload;
+use super::workload::steady_load::SteadyLoad;
 use super::workload::transaction_checker::TransactionChecker;
 use super::workload::{producers, transactions};
 use crate::protocol::types::PlantedBug;
@@ -83,7 +84,7 @@ pub fn simulate(seed: u64, planted_bug: Option<PlantedBug>) -> Trace {
     if let Some((group, checker, readers)) = &coordinated {
         cluster.await_that("the group has read to the end", |_| readers.have_caught_up(&clients));
         readers.stop();
-        cluster.await_that("every member has a new generation", |_| group.members.get() == 0);
+        cluster.await_that("every member of the group works again", |_| group.members.get() == 0);
         cluster.await_that("every transactional producer has a new commit", |_| {
             checker.running_producers.get() == 0
         });

@@ -35,8 +35,9 @@ fn failures(
         let _logging = is_replay.then(|| tracing::subscriber::set_default(log()));
         while let Some(seed) = next_seed() {
             if let Err(panic) = catch_unwind(|| simulate(seed, planted_bug)) {
-                let message = panic.downcast_ref::<String>().cloned().unwrap_or_default();
-                failures.lock().unwrap().push((seed, message));
+                let formatted = panic.downcast_ref::<String>().map(String::as_str);
+                let message = formatted.or(panic.downcast_ref().copied()).unwrap_or_default();
+                failures.lock().unwrap().push((seed, message.to_owned()));
             }
         }
     };
@@ -95,6 +96,11 @@ fn a_coordinator_that_trusts_uncommitted_state_is_caught() {
 #[test]
 fn taking_any_first_sequence_is_caught() {
     assert_caught(PlantedBug::AcceptAnyFirstSequence, DELIVERY_MISSING);
+}
+
+#[test]
+fn refusing_a_batch_that_overtook_a_retry_is_caught() {
+    assert_caught(PlantedBug::RefuseOvertakingBatch, DATA_LOST);
 }
 
 #[test]

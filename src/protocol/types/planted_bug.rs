@@ -9,6 +9,8 @@ pub enum PlantedBug {
     TrustUncommittedState,
     /// A producer that a partition does not know may start with any batch.
     AcceptAnyFirstSequence,
+    /// A new leader takes a producer's sequence gap as final at once.
+    RefuseOvertakingBatch,
     LeadWithoutLease,
     /// A follower shows consumers its whole log.
     ReadPastFollowerHighWatermark,

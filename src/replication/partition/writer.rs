@@ -99,7 +99,23 @@ impl Partition {
 
     /// Gives their share of the shard's budget back, also on a partition that gets no more writes.
     pub fn expire_retries(&self) {
-        drop(self.with_leader(|leader| leader.first_batches.remove_expired(self.io.now())));
+        drop(self.with_leader(|leader| {
+            leader.first_batches.remove_expired(self.io.now());
+            leader.overtaking.remove_expired(self.io.now());
+        }));
+    }
+
+    fn excuse_overtaking(&self, log: &Log, batch: &BatchHeader, error: LogError) -> LogError {
+        let LogError::Sequence(gap) = error else { return error };
+        #[cfg(test)]
+        if self.planted_bug.get() == Some(crate::protocol::types::PlantedBug::RefuseOvertakingBatch) {
+            return error;
+        }
+        let reviewed = self.with_leader(|leader| {
+            let is_newcomer = log.is_last_batch_before(batch.producer_id, leader.isr_tracker.epoch_start());
+            if is_newcomer { leader.overtaking.review(gap, self.io.now()) } else { gap }
+        });
+        reviewed.unwrap_or(gap).into()
     }
 
     fn check_min_isr(&self, acks: RequiredAcks) -> Result<(), PartitionError> {
@@ -266,6 +282,7 @@ impl Partition {
             if must_wait_for_isr && matches!(acks, RequiredAcks::Leader) {
                 acks = RequiredAcks::All(self.io.now() + CONFIRMATION_TIMEOUT);
             }
+            let outcome = outcome.map_err(|error| self.excuse_overtaking(log, batch.header(), error));
             match &outcome {
                 Ok(_) if may_be_first => {
                     drop(self.with_leader(|leader| leader.first_batches.forget(batch.header())))

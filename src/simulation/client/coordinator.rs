@@ -1,12 +1,8 @@
 //! A client's connection to its group or transaction coordinator, with FindCoordinator and retries.
 
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, FindCoordinatorResponse, GroupId, OffsetCommitRequest, OffsetCommitResponse,
-    OffsetFetchRequest,
+    FindCoordinatorRequest, FindCoordinatorResponse, GroupId, OffsetCommitResponse, OffsetFetchRequest,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 
@@ -15,6 +11,7 @@ use super::context::SimClients;
 use super::metadata::MetadataCache;
 use super::requests::topic_name;
 use crate::protocol::types::{ErrorCode, NodeId};
+use crate::simulation::client::requests::commit_request;
 use crate::simulation::plan::{MAIN_TOPIC, TopicPartition};
 
 pub struct CoordinatorClient<'a> {
@@ -103,17 +100,7 @@ impl<'a> CoordinatorClient<'a> {
         offset: i64,
         commit_metadata: String,
     ) -> Option<()> {
-        let wanted = OffsetCommitRequestPartition::default()
-            .with_partition_index(partition.index as i32)
-            .with_committed_offset(offset)
-            .with_committed_metadata(Some(commit_metadata.into()));
-        let wanted = OffsetCommitRequestTopic::default()
-            .with_name(topic_name(partition.topic))
-            .with_partitions(vec![wanted]);
-        let request = OffsetCommitRequest::default()
-            .with_group_id(GroupId(self.key.clone()))
-            .with_generation_id_or_member_epoch(-1)
-            .with_topics(vec![wanted]);
+        let request = commit_request(self.key.clone(), partition, offset, commit_metadata);
         let code = |response: &OffsetCommitResponse| response.topics[0].partitions[0].error_code;
         let response = self.attempt(7, &request, code).await?;
         assert_eq!(code(&response), 0, "{response:?}");

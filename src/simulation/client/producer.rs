@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | A request has | One batch | One for each partition that the broker leads |
 //! | After an error, it sends again | All, once none is in flight | One batch at a time |
-//! | A new leader gets batches | Once the old has none in flight | At once |
+//! | A new leader gets batches | Once the old has none in flight, and at times before the last is queued again | At once |
 //! | An acknowledgement covers | The earlier batches too | Its own |
 //! | Out of order, behind another batch | A new epoch, in which it sends all again | A retry |
 //! | Out of order, and the first | The end of the producer | A new epoch for that partition |
@@ -64,11 +64,16 @@ struct PartitionQueue {
     next_sequence: i32,
     must_drain: bool,
     must_renumber: bool,
+    /// The node that the first batch has failed on, while the second may overtake it.
+    overtakes_from: Option<NodeId>,
 }
 
 impl PartitionQueue {
     /// The index of the batch that may be sent now.
     fn next(&self, library: ClientLibrary) -> Option<usize> {
+        if self.is_overtaking() {
+            return Some(1);
+        }
         let index = self.batches.iter().position(|batch| !batch.is_in_flight)?;
         let (batch, is_idle) = (&self.batches[index], !self.batches.iter().any(|batch| batch.is_in_flight));
         let may_go = match library {
@@ -78,10 +83,18 @@ impl PartitionQueue {
         let is_in_window = batch.number < self.batches[0].number + MAX_IN_FLIGHT;
         (may_go && is_in_window && (is_idle || !self.must_renumber)).then_some(index)
     }
+
+    fn is_overtaking(&self) -> bool {
+        self.overtakes_from.is_some_and(|node| self.leader != Some(node))
+            && self.batches.len() > 1
+            && self.batches.iter().all(|batch| !batch.is_in_flight)
+            && !self.must_renumber
+    }
 }
 
 /// One batch in one request.
 struct SentBatch {
+    node: NodeId,
     partition: TopicPartition,
     header: BatchHeader,
     era: Option<EraId>,
@@ -157,6 +170,7 @@ impl SimProducer {
             next_sequence: 0,
             must_drain: false,
             must_renumber: false,
+            overtakes_from: None,
         });
         let number = queue.batches_queued;
         queue.batches.push_back(QueuedBatch {
@@ -280,7 +294,12 @@ impl SimProducer {
                 continue;
             };
             let batch = self.encode(queue, index).finish().unwrap();
-            attempts.push(SentBatch { partition, header: *batch.header(), era: self.clients.era(partition) });
+            attempts.push(SentBatch {
+                node,
+                partition,
+                header: *batch.header(),
+                era: self.clients.era(partition),
+            });
             if topics.last().is_none_or(|last| last.name != topic_name(partition.topic)) {
                 topics.push(TopicProduceData::default().with_name(topic_name(partition.topic)));
             }
@@ -302,7 +321,7 @@ impl SimProducer {
             (queue.epoch, queue.next_sequence) = (self.epoch.get(), 0);
             queue.batches.iter_mut().for_each(|batch| batch.sequence = None);
         }
-        queue.must_drain = false;
+        (queue.must_drain, queue.overtakes_from) = (queue.is_overtaking(), None);
         let batch = &mut queue.batches[index];
         batch.is_in_flight = true;
         let sequence = *batch.sequence.get_or_insert(queue.next_sequence);
@@ -318,7 +337,7 @@ impl SimProducer {
     }
 
     fn handle_batch_result(&self, attempt: &SentBatch, code: i16, base_offset: Offset) {
-        let (SentBatch { partition, header, era }, mut queues) = (attempt, self.queues.borrow_mut());
+        let (SentBatch { node, partition, header, era }, mut queues) = (attempt, self.queues.borrow_mut());
         let queue = queues.get_mut(partition).expect("it was sent from there");
         let index = queue.batches.iter().position(|batch| batch.timestamp == header.max_timestamp);
         let index = index.expect("a batch in flight is not reported");
@@ -327,6 +346,7 @@ impl SimProducer {
         let Some(error) = ErrorCode::try_from_code(code) else {
             let first = if self.library == ClientLibrary::Librdkafka { 0 } else { index };
             let reported: Vec<_> = queue.batches.drain(first..=index).collect();
+            queue.overtakes_from = None;
             reported.iter().for_each(|batch| _ = history.undelivered.remove(&batch.timestamp));
             if let Some(current) = history.unchanged_era(*partition, *era) {
                 current.observe(&BatchHeader { base_offset, ..*header }, Observer::Acknowledgement);
@@ -337,7 +357,8 @@ impl SimProducer {
             return;
         };
         tracing::info!("producer {} gets {error:?} for {partition}: {header:?}", self.id);
-        (queue.leader, queue.must_drain) = (None, true);
+        let is_race = self.library == ClientLibrary::Librdkafka && index == 0 && self.clients.one_in(2);
+        (queue.leader, queue.must_drain, queue.overtakes_from) = (None, true, is_race.then_some(*node));
         let is_transactional = self.transaction.is_some();
         match error {
             // The response to an earlier batch has already caused an epoch bump.

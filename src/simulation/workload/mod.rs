@@ -7,6 +7,7 @@ pub mod job_queue;
 pub mod producers;
 pub mod resuming_group;
 pub mod schemas;
+pub mod steady_load;
 pub mod topic_changes;
 pub mod transaction_checker;
 pub mod transactions;

@@ -3,15 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-
 use super::consumers;
 use crate::protocol::record::{BatchBuilder, Codec};
 use crate::simulation::client::context::SimClients;
 use crate::simulation::client::metadata::MetadataCache;
 use crate::simulation::client::producer::{KeyValue, SimProducer};
-use crate::simulation::client::requests::{BROKER_TIMEOUT_MS, PRODUCE_VERSION, check_error_code, topic_name};
+use crate::simulation::client::requests::produce_request;
+use crate::simulation::client::requests::{PRODUCE_VERSION, check_error_code};
 use crate::simulation::plan::{MAIN_TOPIC, TopicPartition};
 
 /// An application waits once a partition has this many undelivered batches.
@@ -102,15 +100,8 @@ async fn produce_with_acks_1(clients: Rc<SimClients>, partition: TopicPartition)
         random_records(&clients)
             .iter()
             .for_each(|(_, value)| batch.push(timestamp, None, value.as_deref(), &[]));
-        let data = PartitionProduceData::default()
-            .with_index(partition.index as i32)
-            .with_records(Some(batch.finish().unwrap().into_bytes()));
-        let data = TopicProduceData::default()
-            .with_name(topic_name(partition.topic))
-            .with_partition_data(vec![data]);
-        let request = ProduceRequest::default().with_acks(1).with_topic_data(vec![data]);
         let was_served = clients.expect_leader(partition, leader.node, "a write with acks=1");
-        let response = leader.call(PRODUCE_VERSION, &request.with_timeout_ms(BROKER_TIMEOUT_MS)).await;
+        let response = leader.call(PRODUCE_VERSION, &produce_request(partition, batch, 1)).await;
         let code = response.map(|response| response.responses[0].partition_responses[0].error_code);
         match code.and_then(|code| check_error_code(code, partition, "a write with acks=1")) {
             Some(()) => was_served(),

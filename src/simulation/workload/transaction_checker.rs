@@ -85,10 +85,11 @@ impl TransactionChecker {
     /// Checks that every transaction is atomic, and returns the committed ones as (id index, transaction number). It
     /// waits until no transaction is open, so it never returns if a last stable offset is stuck.
     pub async fn check_atomicity(&self, clients: &SimClients) -> Vec<(usize, usize)> {
+        let seen = self.seen_during_run.borrow().clone();
         let check_unchanged = |partition: usize, received: &[TransactionPart]| {
-            let seen_during_run = &self.seen_during_run.borrow()[partition];
+            let seen_during_run = &seen[partition];
             assert!(
-                received.iter().zip(seen_during_run).all(|(now, then)| now == then),
+                received.starts_with(seen_during_run),
                 "{DATA_LOST}: {seen_during_run:?} became {received:?}"
             );
         };

@@ -90,7 +90,7 @@ fn key(batch: &BatchHeader) -> (ProducerId, i16) {
 }
 
 /// Sequences wrap around, so the shorter distance decides.
-fn precedes(earlier: i32, later: i32) -> bool {
+pub(super) fn precedes(earlier: i32, later: i32) -> bool {
     (1..1 << 30).contains(&(later.wrapping_sub(earlier) & i32::MAX))
 }
 

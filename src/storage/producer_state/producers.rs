@@ -37,7 +37,7 @@ pub enum SequenceError {
         "producer {producer} is not known here and starts at sequence {found}; retry from the earliest batch"
     )]
     UnprovenStart { producer: ProducerId, found: i32 },
-    #[error("an earlier batch of this producer was told to retry, and has to come first")]
+    #[error("an earlier batch of this producer is still to be retried, and has to come first")]
     BehindRetry,
     #[error("producer {producer} sent the negative sequence {found}")]
     Negative { producer: ProducerId, found: i32 },
@@ -262,6 +262,11 @@ impl ProducerStateTable {
 
     pub fn count(&self) -> usize {
         self.by_id.size()
+    }
+
+    /// Whether the producer's last batch ends before `offset`.
+    pub fn is_last_batch_before(&self, id: ProducerId, offset: Offset) -> bool {
+        self.by_id.get(&id).is_some_and(|producer| producer.last.last_offset < offset)
     }
 
     pub fn contains(&self, id: ProducerId) -> bool {

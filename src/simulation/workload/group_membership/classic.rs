@@ -65,7 +65,7 @@ impl GroupMember<'_> {
     async fn commit_and_heartbeat(&mut self, generation: i32, partitions: &[usize]) -> Option<()> {
         self.clients.wait_between_writes(self.clients.choose(&[400, 400, 400, 400, 2500])).await;
         for &partition in partitions {
-            let code = self.commit(generation, generation, partition).await;
+            let code = self.commit(generation, generation, partition).await.unwrap_or(0);
             self.handle_error_code(code)?;
         }
         if self.clients.one_in(12) {

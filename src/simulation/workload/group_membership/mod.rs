@@ -10,16 +10,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::messages::OffsetCommitResponse;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::simulation::client::context::SimClients;
 use crate::simulation::client::coordinator::CoordinatorClient;
-use crate::simulation::client::requests::topic_name;
+use crate::simulation::client::requests::commit_request;
 use crate::simulation::history::DATA_LOST;
+use crate::simulation::plan::TopicPartition;
 use crate::simulation::plan::{MAIN_TOPIC, PARTITIONS};
 
 const GROUP: &str = "members";
@@ -139,8 +137,8 @@ impl GroupMember<'_> {
         self.group.check_read(partition, self.coordinator.committed(partition).await, generation);
     }
 
-    /// Commits in `epoch` for a partition that the member got in `generation`. Returns the code of a refusal, or 0.
-    async fn commit(&mut self, epoch: i32, generation: i32, partition: usize) -> i16 {
+    /// Commits in `epoch` for a partition that the member got in `generation`. Returns the response's code, if one came.
+    async fn commit(&mut self, epoch: i32, generation: i32, partition: usize) -> Option<i16> {
         // A classic generation ends for all partitions at once.
         let concerns = |key: &&(i32, usize)| self.group.is_classic || key.1 == partition;
         let (index, latest) = (
@@ -148,34 +146,20 @@ impl GroupMember<'_> {
             self.group.owners.borrow().keys().rfind(concerns).map(|key| key.0),
         );
         self.group.commits.borrow_mut().push(Commit { partition, generation, result: CommitResult::Unknown });
-        let wanted = OffsetCommitRequestPartition::default()
-            .with_partition_index(partition as i32)
-            .with_committed_offset(index as i64);
-        let request = OffsetCommitRequest::default()
-            .with_group_id(GroupId(GROUP.into()))
+        let wanted = TopicPartition { topic: MAIN_TOPIC, index: partition };
+        let request = commit_request(GROUP.into(), wanted, index as i64, String::new())
             .with_generation_id_or_member_epoch(epoch)
             .with_member_id(self.id.clone())
-            .with_group_instance_id(self.instance.clone())
-            .with_topics(vec![
-                OffsetCommitRequestTopic::default()
-                    .with_name(topic_name(MAIN_TOPIC))
-                    .with_partitions(vec![wanted]),
-            ]);
+            .with_group_instance_id(self.instance.clone());
         let code = |response: &OffsetCommitResponse| response.topics[0].partitions[0].error_code;
-        let Some(code) = self
-            .coordinator
-            .attempt(if self.group.is_classic { 7 } else { 9 }, &request, code)
-            .await
-            .map(|response| code(&response))
-        else {
-            return 0;
-        };
+        let version = if self.group.is_classic { 7 } else { 9 };
+        let code = code(&self.coordinator.attempt(version, &request, code).await?);
         assert!(
             code != 0 || latest <= Some(generation),
             "{DATA_LOST}: generation {generation} committed during {latest:?}"
         );
         self.group.commits.borrow_mut()[index].result =
             if code == 0 { CommitResult::Acknowledged } else { CommitResult::Refused };
-        code
+        Some(code)
     }
 }

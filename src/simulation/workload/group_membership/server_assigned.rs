@@ -13,7 +13,7 @@ use crate::simulation::client::requests::topic_name;
 use crate::simulation::plan::MAIN_TOPIC;
 
 impl GroupMember<'_> {
-    /// Runs until the member has had a heartbeat answered after the faults ended.
+    /// Runs until the member has had a heartbeat and its commits acknowledged after the faults ended.
     pub(super) async fn run_server_assigned(&mut self) {
         // A static member that returns keeps its epoch, which the checks would take for its predecessor's.
         self.instance = None;
@@ -45,7 +45,6 @@ impl GroupMember<'_> {
                 .with_topic_partitions(Some(Vec::from_iter((!owned.is_empty()).then_some(partitions))));
             let response = self.coordinator.call(1, &request, |response| response.error_code).await;
             match ErrorCode::try_from_code(response.error_code) {
-                None if is_last => return Some(()),
                 None => epoch = response.member_epoch,
                 Some(ErrorCode::UnknownMemberId | ErrorCode::FencedMemberEpoch) => return None,
                 Some(error) => panic!("a member is answered with {error:?}"),
@@ -61,8 +60,17 @@ impl GroupMember<'_> {
                 }
             }
             self.clients.wait_between_writes(self.clients.choose(&[400, 400, 400, 400, 2500])).await;
+            let mut has_committed_all = true;
             for (&partition, &generation) in &owned {
-                self.commit(epoch, generation, partition as usize).await;
+                let code = self.commit(epoch, generation, partition as usize).await;
+                has_committed_all &= code == Some(0);
+                match code.and_then(ErrorCode::try_from_code) {
+                    None | Some(ErrorCode::UnknownMemberId | ErrorCode::StaleMemberEpoch) => {}
+                    Some(error) => panic!("a member's commit is answered with {error:?}"),
+                }
+            }
+            if is_last && has_committed_all {
+                return Some(());
             }
             if self.clients.one_in(12) {
                 if self.clients.one_in(2) {

@@ -3,17 +3,14 @@
 mod checker;
 mod worker;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use checker::JobChecker;
 use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{
-    DescribeShareGroupOffsetsRequest, GroupId, IncrementalAlterConfigsRequest, ProduceRequest,
-};
+use kafka_protocol::messages::{DescribeShareGroupOffsetsRequest, GroupId, IncrementalAlterConfigsRequest};
 
 use crate::protocol::record::{BatchBuilder, Codec, Inflater, RecordView, batches, records};
 use crate::protocol::types::Offset;
@@ -23,7 +20,8 @@ use crate::simulation::client::context::SimClients;
 use crate::simulation::client::coordinator::CoordinatorClient;
 use crate::simulation::client::fetcher::PartitionFetcher;
 use crate::simulation::client::metadata::MetadataCache;
-use crate::simulation::client::requests::{BROKER_TIMEOUT_MS, PRODUCE_VERSION, topic_name};
+use crate::simulation::client::requests::PRODUCE_VERSION;
+use crate::simulation::client::requests::produce_request;
 use crate::simulation::plan::{DEAD_LETTER_TOPIC, JOBS_TOPIC, TopicPartition};
 
 const GROUP: &str = "workers";
@@ -34,6 +32,7 @@ const GROUP_RESOURCE: i8 = 32;
 
 pub struct JobQueue {
     checker: RefCell<JobChecker>,
+    last_job: Cell<Option<i64>>,
     is_over: Flag,
 }
 
@@ -42,6 +41,7 @@ impl JobQueue {
         let (delivery_limit, backoff_ms) = (clients.choose(&[2, 3, 5]), clients.choose(&[0, 100, 300]));
         let queue = Rc::new(Self {
             checker: RefCell::new(JobChecker::new(delivery_limit, backoff_ms)),
+            last_job: Cell::new(None),
             is_over: Flag::default(),
         });
         let settings = [
@@ -63,7 +63,7 @@ impl JobQueue {
                     unless(this.is_over.wait(), worker::work(&clients, &this.checker)).await;
                 });
             }
-            produce_jobs(&clients).await;
+            this.last_job.set(Some(produce_jobs(&clients).await));
             clients.running_producers.update(|count| count - 1);
         });
         queue
@@ -77,10 +77,12 @@ impl JobQueue {
             DescribeShareGroupOffsetsRequest::default().with_groups(vec![wanted]),
             CoordinatorClient::of_group(clients, GROUP),
         );
+        let last_job = self.last_job.get().expect("the producers have ended");
         let end = loop {
             let response = coordinator.call(0, &request, |response| response.groups[0].error_code).await;
             let partition = response.groups[0].topics.first().map(|topic| &topic.partitions[0]);
-            match partition.filter(|it| ShareBacklog::of(it).is_some_and(|backlog| backlog.lag == Some(0))) {
+            let is_drained = |it: &&_| ShareBacklog::of(it).is_some_and(|backlog| backlog.lag == Some(0));
+            match partition.filter(is_drained).filter(|it| it.start_offset > last_job) {
                 Some(partition) => break partition.start_offset,
                 None => clients.back_off().await,
             }
@@ -129,14 +131,16 @@ async fn open_dead_letter_topic(clients: Rc<SimClients>) {
     .await;
 }
 
-/// A batch is never sent twice, so each job's value is unique. It ends with a batch that is acknowledged.
-async fn produce_jobs(clients: &SimClients) {
+/// A batch is never sent twice, so each job's value is unique. It ends with a batch that is acknowledged, and
+/// returns the offset of its last job.
+async fn produce_jobs(clients: &SimClients) -> i64 {
     let (metadata, mut timestamps) = (MetadataCache::new(clients), BTreeSet::new());
     loop {
         clients.wait_between_writes(500).await;
         let (is_last, mut batch) = (clients.winding_down.is_set(), BatchBuilder::new(Codec::None));
         let (mut leader, _) = metadata.find_leader(clients, JOBS).await;
-        for _ in 0..clients.random_in(1..8) {
+        let count = clients.random_in(1..8);
+        for _ in 0..count {
             let mut due_ms =
                 clients.io.wall_ms() + clients.random_in(0..clients.choose(&[1, 1, 3000])) as i64;
             while !timestamps.insert(due_ms) {
@@ -144,16 +148,10 @@ async fn produce_jobs(clients: &SimClients) {
             }
             batch.push(due_ms, None, Some(format!("{due_ms:0$}", clients.choose(&[1, 600])).as_bytes()), &[]);
         }
-        let data = PartitionProduceData::default().with_records(Some(batch.finish().unwrap().into_bytes()));
-        let data =
-            TopicProduceData::default().with_name(topic_name(JOBS_TOPIC)).with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_acks(-1)
-            .with_timeout_ms(BROKER_TIMEOUT_MS)
-            .with_topic_data(vec![data]);
-        let response = leader.call(PRODUCE_VERSION, &request).await;
-        if is_last && response.is_some_and(|it| it.responses[0].partition_responses[0].error_code == 0) {
-            return;
+        let response = leader.call(PRODUCE_VERSION, &produce_request(JOBS, batch, -1)).await;
+        let stored = response.map(|mut it| it.responses.remove(0).partition_responses.remove(0));
+        if let Some(stored) = stored.filter(|it| is_last && it.error_code == 0) {
+            return stored.base_offset + count as i64 - 1;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Queries on a log's producer state, and the expiry of idle producers.
 
-use crate::protocol::types::ProducerId;
+use crate::protocol::types::{Offset, ProducerId};
 use crate::storage::log::Log;
 use crate::storage::producer_state::{ProducerDescription, RetryBudget};
 
@@ -40,6 +40,10 @@ impl Log {
     /// Whether a batch of the producer is remembered, so that its next sequence is known.
     pub fn knows_sequence_of(&self, id: ProducerId) -> bool {
         self.producer(id).is_some_and(|known| known.last_sequence >= 0)
+    }
+
+    pub fn is_last_batch_before(&self, id: ProducerId, offset: Offset) -> bool {
+        self.state.borrow().producers.is_last_batch_before(id, offset)
     }
 
     pub fn retry_budget(&self) -> RetryBudget {

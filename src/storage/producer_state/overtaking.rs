@@ -1,0 +1,42 @@
+//! Holds back the verdict on a sequence gap that a producer brings to a new leader.
+//!
+//! librdkafka counts a failed batch as no longer in flight just before it queues it again, so the next batch can
+//! overtake it on the way to the new leader. OUT_OF_ORDER_SEQUENCE_NUMBER would make the producer bump its epoch, and
+//! write its unacknowledged batches to every partition a second time.
+
+use std::time::{Duration, Instant};
+
+use super::first_batch::precedes;
+use super::{RETRY_WINDOW, RetryBudget, RetryMap, SequenceError};
+use crate::protocol::types::ProducerId;
+
+/// How long the missing batch may take. A producer whose records were lost learns of it this much later.
+const GRACE: Duration = Duration::from_secs(3);
+/// Beyond this many, a producer's grace starts only once there is room.
+const MAX_PRODUCERS: usize = 10_000;
+
+pub struct OvertakingTracker {
+    /// When each producer's gap was first seen.
+    gaps: RetryMap<ProducerId, Instant>,
+}
+
+impl OvertakingTracker {
+    pub fn new(budget: RetryBudget) -> Self {
+        Self { gaps: RetryMap::new(budget, MAX_PRODUCERS) }
+    }
+
+    /// What to answer a producer that has stored nothing under this leader yet.
+    pub fn review(&mut self, error: SequenceError, now: Instant) -> SequenceError {
+        let SequenceError::OutOfOrder { producer, found, expected } = error else { return error };
+        if !precedes(expected, found) {
+            return error;
+        }
+        let since = self.gaps.get(&producer, now).map_or(now, |since| *since);
+        self.gaps.put(producer, since, RETRY_WINDOW, now);
+        if now - since < GRACE { SequenceError::BehindRetry } else { error }
+    }
+
+    pub fn remove_expired(&mut self, now: Instant) {
+        self.gaps.remove_expired(now);
+    }
+}
