@@ -17,6 +17,8 @@ use crate::shard::Shard;
 
 /// The first byte of a TLS connection: the record type of a handshake.
 const TLS_HANDSHAKE: u8 = 22;
+/// Over loopback the kernel would grow the buffer to megabytes, which makes large fetches a fifth slower.
+const LOOPBACK_SEND_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ListenerId {
@@ -66,7 +68,10 @@ impl ListenerId {
             (&self.config(&shard.config).security, self.kafka_listener().config(&shard.config));
         let (peer, advertised) = (accepted.peer, advertised(kafka_listener, accepted.local, port));
         let (mut stream, mut user) = (shard.io.adopt(accepted).ok()?, None);
-        if let Some(size_bytes) = shard.config.send_buffer_bytes {
+        let is_local = peer.ip().to_canonical().is_loopback();
+        if let Some(size_bytes) =
+            shard.config.send_buffer_bytes.or(is_local.then_some(LOOPBACK_SEND_BUFFER_BYTES))
+        {
             stream.set_send_buffer(size_bytes).ok()?;
         }
         if security.tls.is_some() {
