@@ -163,7 +163,9 @@ impl Archiver {
             }
             BucketState::Foreign => {}
         }
-        self.reader.confirmation_count.update(|count| count + u64::from(!report.is_behind));
+        // A bucket that seems empty may be a folder that is not mounted.
+        let is_confirmed = !report.is_behind && !matches!(state, BucketState::Empty);
+        self.reader.confirmation_count.update(|count| count + u64::from(is_confirmed));
         self.reader.is_unusable.set(matches!(state, BucketState::Empty | BucketState::Foreign));
         self.is_owned.set(matches!(state, BucketState::Owned(_)));
         self.heard_at.set(Some(self.io().now()));

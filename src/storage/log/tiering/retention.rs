@@ -116,16 +116,13 @@ impl Log {
         self.check_range(end, self.local_start_offset())?;
         let evicted = async {
             self.sync_previous_run().await?;
+            // First, because this prunes snapshots, and the new one is safe only once the start has moved.
+            if self.state.borrow().checkpoint.recovery_point.base < self.segment_at(end).base {
+                ignore_out_of_space(self.advance_recovery_point().await)?;
+            }
             ignore_out_of_space(self.snapshot_producers_at(end).await)?;
             self.advance_start(self.start_offset(), end, end).await
         };
         evicted.await.map_err(|error| self.offline_if_fatal(error))
-    }
-
-    /// A truncation or a new replica needs this state, and the batches that give it are about to go. A snapshot
-    /// that is there already is written again, since a crash may have torn it.
-    async fn snapshot_producers_at(&self, offset: Offset) -> Result<(), LogError> {
-        self.write_snapshot(offset, self.producers_at(offset).await?).await?;
-        Ok(self.manager.io.sync_dir(&self.dir).await?)
     }
 }

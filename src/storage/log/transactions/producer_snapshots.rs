@@ -33,6 +33,18 @@ impl Log {
         Ok(())
     }
 
+    /// For an eviction. A truncation or a new replica needs this state, and the batches that give it are about to go.
+    pub(in crate::storage) async fn snapshot_producers_at(&self, offset: Offset) -> Result<(), LogError> {
+        let io = &self.manager.io;
+        // A crash may have left one that is torn, or not synced.
+        if self.state.borrow().snapshots.contains(&offset) && self.load_snapshot(offset).await?.is_some() {
+            io.open(&FileKind::Snapshot.path(&self.dir, offset), Access::Buffered).await?.sync().await?;
+        } else {
+            self.write_snapshot(offset, self.producers_at(offset).await?).await?;
+        }
+        Ok(io.sync_dir(&self.dir).await?)
+    }
+
     /// It stands for the batches that have gone to the bucket, so it is neither overwritten nor pruned.
     fn has_irreplaceable_snapshot_at(&self, offset: Offset) -> bool {
         let state = self.state.borrow();
