@@ -29,21 +29,28 @@ class Backup(NamedTuple):
 
 def back_up(stage, name, copy=False):
     """With `copy`, the backup is the bucket as it would stay if the cluster were lost right now."""
+    target = stage.directory / f"bucket-{name}"
+    if copy:
+        # The sweep would outrun a copy of the whole history, so most of it is copied ahead.
+        _link_new_files(stage.bucket.path, target, is_manifest=False)
     at = time.time()
     stage.operate("backup")
     if not copy:
         return Backup(name, stage.bucket, at)
-    source, target = stage.bucket.path, stage.directory / f"bucket-{name}"
     # Objects never change, and each exists before the first manifest that names it. So manifests go first.
-    for folder in (source / "manifests", source):
-        for directory, _, files in os.walk(folder):
-            inside = target / os.path.relpath(directory, source)
-            if folder != source or inside != target / "manifests":
-                inside.mkdir(parents=True, exist_ok=True)
-                for file in files:
-                    with suppress(FileNotFoundError):
-                        os.link(os.path.join(directory, file), inside / file)
+    for is_manifest in (True, False):
+        _link_new_files(stage.bucket.path, target, is_manifest)
     return Backup(name, FolderBucket(stage.binary, target), at)
+
+
+def _link_new_files(source, target, is_manifest):
+    for directory, _, files in os.walk(source / "manifests" if is_manifest else source):
+        inside = target / os.path.relpath(directory, source)
+        if is_manifest or inside != target / "manifests":
+            inside.mkdir(parents=True, exist_ok=True)
+            for file in set(files) - set(os.listdir(inside)):
+                with suppress(FileNotFoundError):
+                    os.link(os.path.join(directory, file), inside / file)
 
 
 def read_restored(stage, board, backup):

@@ -26,11 +26,13 @@ def read_files(history, nodes, ends, served):
         log = batches(served[place].read_bytes()) if place in served else []
         if place in served:
             _note_replica(history, "the served log", place, log, end, open=0)
+        evicted = {node.id: evicted_batches(node, place) if log else [] for node in nodes}
+        # A replica skips only what has left another's disk.
+        lendable = log if any(evicted.values()) else []
         for node in nodes:
             stored = batches(node.stored(*place))
             first = min((int(path.stem) for path in node.segments(*place)), default=end)
-            evicted = evicted_batches(node, place) if log else []
-            whole, counts = complete(stored, first, evicted, log)
+            whole, counts = complete(stored, first, evicted[node.id], lendable)
             records, open_count = _committed(whole)
             for record in records:
                 _note_record(history, _reader(node), place, record)

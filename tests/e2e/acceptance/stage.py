@@ -82,6 +82,8 @@ QUEUE = {
 EXCUSED_ERROR = re.compile(
     r"ERROR no restore point can be taken: ("
     r"\S+ has no leader|\S+ is offline, or its leader is changing|node \d does not answer"
+    r"|node \d: \S+: (this broker does not lead the partition|another leader, .* has come in between)"
+    r"|this node does not lead the metadata quorum|the metadata quorum lost its leader, .*"
     r"|(node \d: )?(a transaction's commit does not finish|a node has yet to read the last manifest"
     r"|it has a later controller|it has restarted or given up since the cut))$"
 )
