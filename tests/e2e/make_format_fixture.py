@@ -1,7 +1,7 @@
 """Writes a stored-format fixture: fixtures/NAME.tar.xz, and its manifest fixtures/NAME.json.
 
     cargo build --bins --examples
-    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-6
+    target/venv/bin/python tests/e2e/make_format_fixture.py target/debug/ringlane format-7
 
 A fixture that has been released is never written again. A release that stores anything new adds that here,
 and writes a fixture of its own. It takes about a minute, most of it waiting for a node to be forgotten.
@@ -373,7 +373,7 @@ def parse_arguments(description, binary_help, name_help, suffix=".tar.xz"):
 
 def main():
     binary_help = "ringlane, with examples/key_value_store beside it"
-    binary, name, archive = parse_arguments(__doc__, binary_help, "such as format-6")
+    binary, name, archive = parse_arguments(__doc__, binary_help, "such as format-7")
     with tempfile.TemporaryDirectory() as scratch, Cluster(binary, Path(scratch)) as cluster:
         root = cluster.directory / "fixture"
         life = Life(cluster, root)
