@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -160,5 +161,6 @@ def test_the_send_buffer_has_the_size_that_was_set(brokers, size):
     assert client.read_values(large_topic(client)) == LARGE_VALUES
     listing = subprocess.check_output(["ss", "-Htmn", f"sport = :{broker.port}"], text=True)
     (send_buffer,) = map(int, re.findall(r"\btb(\d+)", listing))
-    # Linux doubles a size that is set, and grows one that is not.
-    assert send_buffer == 2 * size if size > 0 else send_buffer > 2 * 51_200
+    # Linux doubles a size that is set.
+    over_loopback = min(256 << 10, int(Path("/proc/sys/net/core/wmem_max").read_text()))
+    assert send_buffer == 2 * (size if size > 0 else over_loopback)
