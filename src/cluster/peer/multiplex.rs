@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::Link;
 use super::handshake::{PeerDestination, PeerSecurity};
-use crate::runtime::io::{Flag, Io, Semaphore, mpsc, oneshot, unless};
+use crate::runtime::io::{Instant, Io, Semaphore, mpsc, oneshot, unless};
 
 /// The server closes idle connections, since a client that has vanished never closes its own.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -27,13 +27,15 @@ pub struct Multiplexer<Request, Response> {
     io: Io,
     timeout: Duration,
     outgoing: mpsc::UnboundedSender<((u64, Request), ())>,
-    waiting: RefCell<BTreeMap<u64, oneshot::Sender<Response>>>,
+    /// Each with the time of its call.
+    waiting: RefCell<BTreeMap<u64, (Instant, oneshot::Sender<Response>)>>,
     next_id: Cell<u64>,
-    broken: Flag,
+    broken: Cell<bool>,
 }
 
 impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multiplexer<Request, Response> {
-    /// Connects in the background. A call that exceeds `timeout` breaks the connection.
+    /// Connects in the background. A call that exceeds `timeout` breaks the connection, even if its caller has
+    /// given up. A silent connection would otherwise outlast callers with a shorter timeout of their own.
     pub fn open(io: &Io, security: PeerSecurity, to: PeerDestination, timeout: Duration) -> Rc<Self> {
         let ((outgoing, queued), (waiting, next_id, broken)) = (mpsc::unbounded(), Default::default());
         let opened = Rc::new(Self { io: io.clone(), timeout, outgoing, waiting, next_id, broken });
@@ -46,34 +48,41 @@ impl<Request: Serialize + 'static, Response: DeserializeOwned + 'static> Multipl
                     .factor_first()
                     .0
             };
-            unless(this.broken.wait(), run_connection).await;
-            this.broken.set();
+            unless(this.overdue_call(), run_connection).await;
+            this.broken.set(true);
             this.waiting.take();
         });
         opened
     }
 
     pub fn is_broken(&self) -> bool {
-        self.broken.is_set()
+        self.broken.get()
     }
 
     /// `None` if there was no response, in which case the request may still take effect.
     pub async fn call(&self, request: Request) -> Option<Response> {
         let (id, (sender, response)) = (self.next_id.replace(self.next_id.get() + 1), oneshot::channel());
         self.outgoing.unbounded_send(((id, request), ())).ok()?;
-        self.waiting.borrow_mut().insert(id, sender);
-        let Some(response) = self.io.timeout(self.timeout, response).await else {
-            self.broken.set();
-            return None;
-        };
-        response.ok()
+        self.waiting.borrow_mut().insert(id, (self.io.now(), sender));
+        response.await.ok()
+    }
+
+    async fn overdue_call(&self) {
+        loop {
+            let oldest = self.waiting.borrow().values().next().map(|(called_at, _)| *called_at);
+            let waited = oldest.map_or(Duration::ZERO, |called_at| self.io.now() - called_at);
+            if waited >= self.timeout {
+                return;
+            }
+            self.io.sleep(self.timeout - waited).await;
+        }
     }
 
     async fn receive_responses(&self, link: &Link) -> Option<()> {
         loop {
             let (responses, _): (Vec<(u64, Response)>, _) = link.receive().await.ok()?;
             for (id, response) in responses {
-                self.waiting.borrow_mut().remove(&id).map(|sender| sender.send(response));
+                self.waiting.borrow_mut().remove(&id).map(|(_, sender)| sender.send(response));
             }
         }
     }

@@ -162,6 +162,28 @@ fn a_multiplexing_client_that_reads_no_responses_gets_only_so_many_requests_hand
 }
 
 #[test]
+fn a_silent_multiplexed_link_breaks_although_its_caller_has_given_up() {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    let sim = Sim::new(0);
+    let node = sim.node(Disk::default());
+    let io = node.boot();
+    let listener = io.listen(node.bind(PORT)).unwrap();
+    let hello =
+        PeerHello { cluster_id: Some("ours".into()), node: NodeId(2), purpose: LinkPurpose::Registry };
+    let to = PeerDestination { address: HostPort { host: node.host.to_string(), port: PORT }, hello };
+    let scenario = async {
+        let caller = Multiplexer::<(), ()>::open(&io, security(None), to, TIMEOUT);
+        let stream = io.adopt(listener.accept().await.unwrap()).unwrap();
+        let _silent = Link::accept(&io, &security(None), stream, &image_of("ours")).await.unwrap();
+        io.sleep(2 * TIMEOUT).await;
+        assert!(io.timeout(TIMEOUT / 2, caller.call(())).await.is_none() && !caller.is_broken());
+        io.sleep(TIMEOUT).await;
+        assert!(caller.is_broken());
+    };
+    node.run(scenario).unwrap();
+}
+
+#[test]
 fn another_protocol_is_refused_at_its_first_bytes() {
     let sim = Sim::new(0);
     let node = sim.node(Disk::default());
