@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import confluent_kafka
@@ -11,7 +12,15 @@ import pytest
 
 from bucket.records import fill, remaining, value, values
 from harness import TIMEOUT_SECONDS, teller, transactions, until
-from harness.bucket import EVICTING, PROMPT_POINTS, await_eviction, backup, bucket_status, local_start
+from harness.bucket import (
+    EVICTING,
+    PROMPT_POINTS,
+    FolderBucket,
+    await_eviction,
+    backup,
+    bucket_status,
+    local_start,
+)
 from harness.client import BROKER, SET
 from harness.errors import Error
 from harness.formats import paths_in, run
@@ -226,6 +235,32 @@ def test_a_recovered_cluster_takes_its_bucket_over_and_serves_the_history_of_whi
         *history, last = client.read_remaining(absent)
         assert [(it.offset, it.value) for it in history[:80]] == [(at, value(at)) for at in range(80)]
         assert (last.offset, last.value) == (next_offset, b"after the gap")
+
+
+def test_a_consumer_waits_at_a_gap_while_the_bucket_that_fills_it_is_not_mounted(binary, cluster, tmp_path):
+    bucket = FolderBucket(binary, tmp_path / "bucket")
+    trio = cluster.form(place=lambda _: bucket.options(PROMPT_POINTS))
+    survivor, *lost = trio.nodes.values()
+    topic = trio.topic([2, 3], configs=EVICTING)
+    client = trio.leader(topic).client()
+    fill(client, topic, 100)
+    await_eviction(client, topic, 80)
+    destroy(*lost)
+    survivor.kill()
+    assert recover(survivor, "--yes").returncode == 0
+    bucket.path.rename(tmp_path / "unmounted")
+
+    client = start_alone(survivor)
+    client.await_leader(topic, 0)
+    client.append(topic, batch([b"after the gap"]))
+    until(lambda: "Mount the folder" in str(bucket_status(survivor)["problem"]), "the cause in the status")
+    # Long enough for the node to hear several times that the bucket is empty.
+    deadline = time.monotonic() + 4
+    while time.monotonic() < deadline:
+        assert not client.fetch(topic, 0, max_wait_ms=200).records
+    (tmp_path / "unmounted").rename(bucket.path)
+    first = until(lambda: batches(client.fetch(topic, 0).records), "the first records")[0]
+    assert [(it.offset, it.value) for it in first.records[:1]] == [(0, value(0))]
 
 
 def test_a_transaction_whose_end_the_survivor_missed_does_not_hold_up_its_readers(cluster):

@@ -12,6 +12,7 @@ macro_rules! ensure {
 mod audit;
 mod compaction;
 mod corruption;
+mod eviction;
 mod failing_disk;
 mod isolation;
 mod lost_offsets;

@@ -120,8 +120,15 @@ impl Log {
             if self.state.borrow().checkpoint.recovery_point.base < self.segment_at(end).base {
                 ignore_out_of_space(self.advance_recovery_point().await)?;
             }
-            ignore_out_of_space(self.snapshot_producers_at(end).await)?;
-            self.advance_start(self.start_offset(), end, end).await
+            let unwritten = match self.snapshot_producers_at(end).await {
+                Err(error) if error.is_out_of_space() => Some(self.producers_at(end).await?),
+                written => written.map(|()| None)?,
+            };
+            self.advance_start(self.start_offset(), end, end).await?;
+            // The eviction may have made room for it.
+            let Some(producers) = unwritten else { return Ok(()) };
+            ignore_out_of_space(self.write_snapshot(end, producers).await)?;
+            Ok(self.manager.io.sync_dir(&self.dir).await?)
         };
         evicted.await.map_err(|error| self.offline_if_fatal(error))
     }
