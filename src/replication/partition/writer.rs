@@ -112,8 +112,9 @@ impl Partition {
             return error;
         }
         let reviewed = self.with_leader(|leader| {
-            let is_newcomer = log.is_last_batch_before(batch.producer_id, leader.isr_tracker.epoch_start());
-            if is_newcomer { leader.overtaking.review(gap, self.io.now()) } else { gap }
+            let (epoch, start) = (leader.isr_tracker.leader_epoch(), leader.isr_tracker.epoch_start());
+            let may_be_retrying = epoch.0 > 0 && !log.has_producer_settled_since(batch.producer_id, start);
+            if may_be_retrying { leader.overtaking.review(gap, self.io.now()) } else { gap }
         });
         reviewed.unwrap_or(gap).into()
     }

@@ -64,17 +64,15 @@ struct PartitionQueue {
     next_sequence: i32,
     must_drain: bool,
     must_renumber: bool,
-    /// The node that the first batch has failed on, while the second may overtake it.
-    overtakes_from: Option<NodeId>,
+    /// The number of the batch that failed last and the node it failed on, while the next batch may overtake it.
+    late_retry: Option<(usize, NodeId)>,
 }
 
 impl PartitionQueue {
     /// The index of the batch that may be sent now.
     fn next(&self, library: ClientLibrary) -> Option<usize> {
-        if self.is_overtaking() {
-            return Some(1);
-        }
         let index = self.batches.iter().position(|batch| !batch.is_in_flight)?;
+        let index = index + usize::from(self.is_overtaken(index));
         let (batch, is_idle) = (&self.batches[index], !self.batches.iter().any(|batch| batch.is_in_flight));
         let may_go = match library {
             ClientLibrary::Librdkafka => is_idle || !self.must_drain,
@@ -84,10 +82,14 @@ impl PartitionQueue {
         (may_go && is_in_window && (is_idle || !self.must_renumber)).then_some(index)
     }
 
-    fn is_overtaking(&self) -> bool {
-        self.overtakes_from.is_some_and(|node| self.leader != Some(node))
-            && self.batches.len() > 1
-            && self.batches.iter().all(|batch| !batch.is_in_flight)
+    fn is_overtaken(&self, index: usize) -> bool {
+        self.late_retry
+            .is_some_and(|(number, node)| self.batches[index].number == number && self.leader != Some(node))
+            && self
+                .batches
+                .get(index + 1)
+                .is_some_and(|next| next.number < self.batches[0].number + MAX_IN_FLIGHT)
+            && self.batches.range(index..).all(|batch| !batch.is_in_flight)
             && !self.must_renumber
     }
 }
@@ -170,7 +172,7 @@ impl SimProducer {
             next_sequence: 0,
             must_drain: false,
             must_renumber: false,
-            overtakes_from: None,
+            late_retry: None,
         });
         let number = queue.batches_queued;
         queue.batches.push_back(QueuedBatch {
@@ -321,7 +323,8 @@ impl SimProducer {
             (queue.epoch, queue.next_sequence) = (self.epoch.get(), 0);
             queue.batches.iter_mut().for_each(|batch| batch.sequence = None);
         }
-        (queue.must_drain, queue.overtakes_from) = (queue.is_overtaking(), None);
+        queue.must_drain = index > 0 && queue.is_overtaken(index - 1);
+        queue.late_retry = queue.late_retry.filter(|&(number, _)| number > queue.batches[index].number);
         let batch = &mut queue.batches[index];
         batch.is_in_flight = true;
         let sequence = *batch.sequence.get_or_insert(queue.next_sequence);
@@ -346,7 +349,6 @@ impl SimProducer {
         let Some(error) = ErrorCode::try_from_code(code) else {
             let first = if self.library == ClientLibrary::Librdkafka { 0 } else { index };
             let reported: Vec<_> = queue.batches.drain(first..=index).collect();
-            queue.overtakes_from = None;
             reported.iter().for_each(|batch| _ = history.undelivered.remove(&batch.timestamp));
             if let Some(current) = history.unchanged_era(*partition, *era) {
                 current.observe(&BatchHeader { base_offset, ..*header }, Observer::Acknowledgement);
@@ -357,8 +359,9 @@ impl SimProducer {
             return;
         };
         tracing::info!("producer {} gets {error:?} for {partition}: {header:?}", self.id);
-        let is_race = self.library == ClientLibrary::Librdkafka && index == 0 && self.clients.one_in(2);
-        (queue.leader, queue.must_drain, queue.overtakes_from) = (None, true, is_race.then_some(*node));
+        let is_race = self.library == ClientLibrary::Librdkafka && self.clients.one_in(2);
+        (queue.leader, queue.must_drain) = (None, true);
+        queue.late_retry = is_race.then_some((queue.batches[index].number, *node));
         let is_transactional = self.transaction.is_some();
         match error {
             // The response to an earlier batch has already caused an epoch bump.

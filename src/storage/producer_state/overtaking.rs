@@ -16,8 +16,8 @@ const GRACE: Duration = Duration::from_secs(3);
 const MAX_PRODUCERS: usize = 10_000;
 
 pub struct OvertakingTracker {
-    /// When each producer's gap was first seen.
-    gaps: RetryMap<ProducerId, Instant>,
+    /// The sequence that each producer is missing, and since when.
+    gaps: RetryMap<ProducerId, (i32, Instant)>,
 }
 
 impl OvertakingTracker {
@@ -25,14 +25,15 @@ impl OvertakingTracker {
         Self { gaps: RetryMap::new(budget, MAX_PRODUCERS) }
     }
 
-    /// What to answer a producer that has stored nothing under this leader yet.
+    /// What to answer a producer that may still have batches to retry which it had sent to an earlier leader.
     pub fn review(&mut self, error: SequenceError, now: Instant) -> SequenceError {
         let SequenceError::OutOfOrder { producer, found, expected } = error else { return error };
         if !precedes(expected, found) {
             return error;
         }
-        let since = self.gaps.get(&producer, now).map_or(now, |since| *since);
-        self.gaps.put(producer, since, RETRY_WINDOW, now);
+        let known = self.gaps.get(&producer, now).filter(|(missing, _)| *missing == expected);
+        let since = known.map_or(now, |(_, since)| *since);
+        self.gaps.put(producer, (expected, since), RETRY_WINDOW, now);
         if now - since < GRACE { SequenceError::BehindRetry } else { error }
     }
 

@@ -212,12 +212,17 @@ impl ProducerStateTable {
         last
     }
 
-    /// Whether the state could not be rebuilt without this batch: it has a producer's sequence or epochs.
+    /// Whether the state could not be rebuilt without this batch: it has a producer's epochs, or sequences that a
+    /// retry is checked against.
     pub fn depends_on(&self, batch: &BatchHeader) -> bool {
         self.by_id.get(&batch.producer_id).is_some_and(|producer| match producer.last_marker {
             Some(last) if batch.is_control() => last == batch.base_offset,
             None if batch.is_control() => producer.epoch == batch.producer_epoch,
-            _ => producer.last.last_offset == batch.last_offset(),
+            _ => producer.batches().next().is_some_and(|oldest| {
+                oldest.last_offset <= batch.last_offset()
+                    // A truncation may take every batch in flight, and then the one before gives the next sequence.
+                    || producer.epoch == batch.producer_epoch && oldest.follows(batch)
+            }),
         })
     }
 
@@ -264,9 +269,11 @@ impl ProducerStateTable {
         self.by_id.size()
     }
 
-    /// Whether the producer's last batch ends before `offset`.
-    pub fn is_last_batch_before(&self, id: ProducerId, offset: Offset) -> bool {
-        self.by_id.get(&id).is_some_and(|producer| producer.last.last_offset < offset)
+    /// Whether the producer has stored, from `offset` on, as many batches as it may have in flight.
+    pub fn has_settled_since(&self, id: ProducerId, offset: Offset) -> bool {
+        self.by_id.get(&id).is_some_and(|producer| {
+            producer.batches().filter(|it| it.last_offset >= offset).count() == REMEMBERED_BATCHES
+        })
     }
 
     pub fn contains(&self, id: ProducerId) -> bool {
@@ -398,6 +405,10 @@ impl BatchMetadata {
 
     fn has_sequences_of(&self, batch: &BatchHeader) -> bool {
         self.last_sequence == batch.last_sequence() && self.offset_delta == batch.last_offset_delta
+    }
+
+    fn follows(&self, batch: &BatchHeader) -> bool {
+        self.last_sequence.wrapping_sub(self.offset_delta).wrapping_sub(1) & i32::MAX == batch.last_sequence()
     }
 
     fn as_duplicate(&self) -> SequenceCheck {

@@ -107,6 +107,25 @@ def test_a_retry_is_recognised_by_the_next_leader(trio):
     assert client.read_values(topic) == [b"0", b"1", b"2"]
 
 
+def test_the_next_leader_waits_a_while_for_each_retry_that_was_overtaken(trio):
+    topic = trio.topic([1, 2, 3], configs=TWO_IN_SYNC)
+    client = trio.leader(topic).client()
+    producer = client.producer()
+    sent = [batch([b"%d" % n], producer=producer, sequence=n) for n in range(4)]
+    client.append(topic, sent[0])
+    trio.leader(topic).kill()
+    client = trio.leader(topic).client()
+    assert client.produce(topic, sent[2]).error_code == Error.NOT_ENOUGH_REPLICAS
+    final = Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+    until(
+        lambda: trio.leader(topic).client().produce(topic, sent[2]).error_code == final, "the gap to be final"
+    )
+    client = trio.leader(topic).client()
+    assert client.append(topic, sent[1]) == 1
+    assert trio.leader(topic).client().produce(topic, sent[3]).error_code == Error.NOT_ENOUGH_REPLICAS
+    assert [client.append(topic, each) for each in sent[2:]] == [2, 3]
+
+
 def test_a_stale_replica_leads_only_when_an_operator_says_so(trio):
     fresh, stale = trio.others(trio.controller())
     topic = trio.topic([fresh, stale])

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from harness import now_ms, until
+from harness import now_ms
 from harness.client import MIB
 from harness.errors import Error
 from harness.load import Load
@@ -75,9 +75,8 @@ def test_retries_of_the_last_five_batches_return_their_first_offsets(broker, how
     for shards in (1, 4):
         client = broker.restart(how, shards)
         assert [client.append(topic, each) for each in sent[2:7]] == offsets[2:]
-    gap, final = batch([b"c"], producer=producer, sequence=99), Error.OUT_OF_ORDER_SEQUENCE_NUMBER
-    assert client.produce(topic, gap).error_code == Error.NOT_ENOUGH_REPLICAS, "a retry may be on its way"
-    until(lambda: client.produce(topic, gap).error_code == final, "the gap to be final")
+        gap = batch([b"c"], producer=producer, sequence=99)
+        assert client.produce(topic, gap).error_code == Error.OUT_OF_ORDER_SEQUENCE_NUMBER
     assert client.append(topic, sent[7]) == end
 
 

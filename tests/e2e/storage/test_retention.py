@@ -2,11 +2,13 @@
 
 import pytest
 
-from harness import now_ms, until
+from groups.test_group_clients import with_kafkajs
+from harness import fresh_name, now_ms, until
 from harness.broker import PROMPT_MAINTENANCE
 from harness.client import FOR_EVER_MS, MIB, fetch_request, fetched, produce_request
 from harness.errors import Error
-from harness.records import CODECS, Record, batch
+from harness.groups import PROMPT_GROUPS
+from harness.records import CODECS, Record, batch, batches
 
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": 50, "min.cleanable.dirty.ratio": 0.001}
 HOUR_MS = 3_600_000
@@ -165,3 +167,17 @@ def test_a_topic_is_compacted_once_its_policy_says_so(client):
     client.append(topic, batch([Record(b"old", b"k"), Record(b"new", b"k")]))
     client.configure(topic, COMPACTED)
     await_compaction(client, topic, [(1, b"k", b"new")])
+
+
+def test_a_fetch_passes_over_emptied_batches_that_would_fill_its_response(brokers):
+    broker = brokers(settings=PROMPT_MAINTENANCE | PROMPT_GROUPS).start()
+    client, large = broker.client(), b"x" * (MIB - 200)
+    topic, producer = client.topic(configs=COMPACTED), client.producer()
+    for sequence in range(8):
+        client.append(topic, batch([Record(b"old", b"key")], producer=producer, sequence=sequence))
+    client.append(topic, batch([Record(large, b"key")]))
+    await_compaction(client, topic, [(8, b"key", large)])
+    stored = batches(broker.segments(topic)[0].read_bytes())
+    assert [it.base for it in stored if not it.records] == list(range(2, 8))
+    assert [it.base for it in batches(client.fetch(topic, 0, partition_max_bytes=1).records)] == [8]
+    assert with_kafkajs(broker.address, fresh_name(), topic, 1) == [large]

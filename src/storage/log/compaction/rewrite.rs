@@ -123,7 +123,7 @@ impl Log {
         Ok((filter, is_changed))
     }
 
-    /// The offsets of each producer's last batch and marker. They carry its sequence and epochs, in case its
+    /// The offsets of each producer's last batches and marker. They carry its sequences and epochs, in case its
     /// state has to be rebuilt from the log.
     fn last_batches_of_producers(&self, batches: &[u8]) -> Vec<Offset> {
         let producers = &self.state.borrow().producers;

@@ -1,9 +1,10 @@
-//! Reading batches: by offset here, by timestamp in `time_lookup`, in bulk in `sequential`, and from the
-//! bucket in `history`.
+//! Reading batches: by offset here, by timestamp in `time_lookup`, in bulk in `sequential`, from the
+//! bucket in `history`, and for consumers in `isolation`.
 //!
 //! A read returns slices of the buffers that were written to or read from the disk.
 
 pub(super) mod history;
+mod isolation;
 mod records;
 mod sequential;
 pub mod time_lookup;

@@ -85,9 +85,8 @@ impl Rig {
 
     /// Sends the producer's last batches again.
     pub fn retry(&self) -> CheckResult {
-        // Compaction keeps only a producer's last batch for certain.
-        let last = self.model.producers_batches().take(if self.model.was_compacted { 1 } else { 5 });
-        for entry in last.filter(|entry| entry.base >= self.model.min_start) {
+        for entry in self.model.producers_batches().take(5).filter(|entry| entry.base >= self.model.min_start)
+        {
             let (batches, epoch) = ([entry.batch.clone()], LeaderEpoch(self.model.epoch));
             let found = self.ask(async { self.log().append(&batches, epoch).await.remove(0) })?.base_offset;
             ensure!(found.0 == entry.base, "a retry of the batch at {} went to {found}", entry.base);

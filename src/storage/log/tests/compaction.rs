@@ -7,7 +7,7 @@ use super::rig::{LARGE_MAP_BYTES, Rig, compaction_limits, config};
 use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::record::Codec;
-use crate::protocol::types::Offset;
+use crate::protocol::types::{LeaderEpoch, Offset};
 use crate::storage::log::ReadLimits;
 use crate::storage::log::{CompactionLimits, RetentionHold};
 
@@ -139,15 +139,32 @@ fn the_cleanup_policy_chooses_compaction_deletion_or_both() {
     }
 }
 
-#[test]
-fn a_producers_last_batch_keeps_its_sequence_though_its_records_go() {
+/// Batches of one producer at offsets 0 to 7, of which only the first keeps its record. No snapshot is left.
+fn rig_with_emptied_batches() -> Rig {
     let (mut rig, plain) =
         (rig(), |key, bytes| BatchSpec { is_idempotent: false, ..BatchSpec::of([key], bytes) });
-    rig.must(&[Append(vec![BatchSpec::of([1], 8), plain(1, 8), plain(2, 1920)])]);
+    let written = [0, 1, 1, 1, 1, 1, 1, 1].map(|key| BatchSpec::of([key], 8));
+    rig.must(&[Append(written.to_vec()), Append(vec![plain(1, 8), plain(2, 1920)])]);
     assert!(compacts(&mut rig));
-    assert_eq!(offsets(&mut rig), [1, 2]);
+    assert_eq!(offsets(&mut rig), [0, 8, 9]);
     for name in rig.file_names().into_iter().filter(|name| name.ends_with(".snapshot")) {
         rig.node.disk().delete(&super::rig::path(&name));
     }
+    rig
+}
+
+#[test]
+fn a_producers_last_batches_keep_their_sequences_though_their_records_go() {
+    let mut rig = rig_with_emptied_batches();
     rig.reopen().and_then(|()| rig.retry()).unwrap();
+}
+
+#[test]
+fn a_producer_carries_on_after_a_truncation_of_all_its_batches_in_flight() {
+    let mut rig = rig_with_emptied_batches();
+    let first_in_flight = [rig.model.entries[3].batch.clone()];
+    rig.reopen().unwrap();
+    rig.ask(rig.log().truncate(Offset(3))).unwrap();
+    let stored = rig.ask(async { rig.log().append(&first_in_flight, LeaderEpoch(1)).await.remove(0) });
+    assert_eq!(stored.unwrap().base_offset, Offset(3));
 }

@@ -1,13 +1,12 @@
 //! The last stable offset: how far every transaction is decided, and its marker is on enough replicas.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 
 use crate::protocol::record::{BatchHeader, TransactionMarker};
 use crate::protocol::types::Offset;
 use crate::storage::log::segment::index_format::AbortedTxn;
 use crate::storage::log::segment::indexer::SegmentIndexer;
-use crate::storage::log::{IsolationLevel, Log, LogError, LogState, ReadLimits, Records};
+use crate::storage::log::{IsolationLevel, Log, LogState};
 
 /// With this many holds the newest is extended instead, which only holds the last stable offset back longer.
 const MAX_HOLDS: usize = 1024;
@@ -87,38 +86,6 @@ impl Log {
         let held = state.holds.first_past(high_watermark).map(|hold| hold.at);
         let undecided = [state.producers.first_open(), held].into_iter().flatten();
         undecided.fold(high_watermark, Offset::min).max(self.local_start_offset())
-    }
-
-    /// Unlike [`Self::read`], this also reads the bucket. The caller cuts the result at the high watermark.
-    pub async fn read_at_isolation(
-        self: &Rc<Self>,
-        offset: Offset,
-        limits: ReadLimits,
-        isolation: IsolationLevel,
-    ) -> Result<Records, LogError> {
-        let mut unchecked_gap_end = None;
-        if offset >= self.start_offset() && self.has_gap_after(offset) {
-            unchecked_gap_end = self.unchecked_gap_end();
-            let end = self.served_history_end().await?;
-            if (self.start_offset()..end).contains(&offset) {
-                return Box::pin(self.read_history(offset..end, limits, isolation)).await;
-            }
-        }
-        let local = match isolation {
-            IsolationLevel::ReadUncommitted => self.read(offset, limits).await,
-            IsolationLevel::ReadCommitted => self.read_committed(offset, limits).await,
-        };
-        match local {
-            Err(LogError::OutOfRange { .. })
-                if (self.start_offset()..self.local_start_offset()).contains(&offset) =>
-            {
-                Box::pin(self.read_history(offset..self.local_start_offset(), limits, isolation)).await
-            }
-            local => match unchecked_gap_end {
-                Some(gap_end) => local?.stop_before_gap(offset, gap_end),
-                None => local,
-            },
-        }
     }
 
     /// The end of what a consumer may see.

@@ -42,8 +42,8 @@ impl Log {
         self.producer(id).is_some_and(|known| known.last_sequence >= 0)
     }
 
-    pub fn is_last_batch_before(&self, id: ProducerId, offset: Offset) -> bool {
-        self.state.borrow().producers.is_last_batch_before(id, offset)
+    pub fn has_producer_settled_since(&self, id: ProducerId, offset: Offset) -> bool {
+        self.state.borrow().producers.has_settled_since(id, offset)
     }
 
     pub fn retry_budget(&self) -> RetryBudget {
