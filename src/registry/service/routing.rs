@@ -20,6 +20,8 @@ use crate::shard::{Sharded, TopicRef};
 
 /// Less than the 30 s that clients usually wait.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// A call that takes `REQUEST_TIMEOUT` breaks the link, and with it the other calls.
+const SERVE_TIMEOUT: Duration = Duration::from_secs(18);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 const MAX_TARGET_BYTES: usize = 16 << 10;
 /// A larger response is refused while the memory for responses is used up.
@@ -126,7 +128,14 @@ impl Registry {
 
     /// Serves another node's requests until it disconnects.
     pub async fn serve_rpcs(self: &Rc<Self>, link: Link) {
-        serve_multiplexed(&self.shard.io, link, |rpc| self.clone().handle(rpc).map(Some)).await;
+        let serve = |rpc| {
+            let this = self.clone();
+            async move {
+                let outcome = this.shard.io.timeout(SERVE_TIMEOUT, this.clone().handle(rpc)).await;
+                Some(outcome.unwrap_or_else(|| Err(no_response(this.shard.identity().node))))
+            }
+        };
+        serve_multiplexed(&self.shard.io, link, serve).await;
     }
 
     async fn handle(self: Rc<Self>, rpc: RegistryRpc) -> RpcOutcome {
