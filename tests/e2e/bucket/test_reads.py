@@ -90,7 +90,8 @@ def served(request, history, binary, tmp_path_factory):
 
 def test_a_fetch_at_any_offset_starts_with_that_offsets_batch(served):
     client = served.client()
-    assert int(served.segments("plain")[0].stem) == local_start(client, "plain") >= COUNT - 20
+    assert local_start(client, "plain") >= COUNT - 20
+    until(lambda: int(served.segments("plain")[0].stem) == local_start(client, "plain"), "the files' removal")
     for offset in range(COUNT - 1, -1, -7):
         response = fetch(client, "plain", offset, partition_max_bytes=1)
         assert (response.error_code, response.log_start_offset, response.high_watermark) == (0, 0, COUNT)

@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+from contextlib import ExitStack
 
 from harness import TIMEOUT_SECONDS, fresh_name, until
 from harness.admin import Admin
@@ -11,6 +12,7 @@ from harness.client import Client
 from harness.cluster import QUORUM
 from harness.errors import Error
 from harness.paths import REPOSITORY
+from harness.records import batch
 
 VALUES = [b"%d" % n * 1000 for n in range(10)]
 
@@ -88,6 +90,26 @@ def test_a_node_is_not_ready_until_it_has_the_records_that_it_missed(cluster):
         assert behind.admin.status_of("/readyz") == 503
     until(lambda: behind.admin.status_of("/readyz") == 200, "the node to be ready")
     assert behind.id in trio.partitions(topic, behind)[0].isr_nodes
+
+
+def test_a_node_that_has_been_in_sync_is_ready_when_it_is_first_asked_though_it_lags(cluster):
+    settings = {"broker.session.timeout.ms": 20_000, "replica.lag.time.max.ms": 1000}
+    trio = cluster.form(settings=settings, prepare=lambda it: setattr(it, "admin", Admin(it)))
+    controller = trio.controller()
+    leader, behind = trio.others(controller)
+    topic = trio.topic([leader, behind, controller])
+    trio.append(topic, VALUES)
+    with ExitStack() as leader_pause:
+        with trio.pausing(behind):
+            leader.client().append(topic, batch([b"missed"]))
+            leader_pause.enter_context(trio.pausing(leader))
+        until(
+            lambda: behind.id not in trio.partitions(topic, behind)[0].isr_nodes,
+            "the node to know that it lags",
+        )
+        until(lambda: behind.admin.status_of("/readyz") == 200, "the node to be ready")
+        state = trio.partitions(topic, behind)[0]
+        assert (state.leader_id, behind.id in state.isr_nodes) == (leader.id, False)
 
 
 def test_a_cluster_of_one_grows_to_three_and_outlives_its_first_node(cluster):

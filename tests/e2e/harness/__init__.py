@@ -1,5 +1,7 @@
 """The harness of the end-to-end tests. It shares no code with the broker, so it is an independent check."""
 
+import os
+import signal
 import time
 import uuid
 
@@ -13,6 +15,12 @@ def until(probe, what, seconds=TIMEOUT_SECONDS):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.01)
     return result
+
+
+def pause(process):
+    """Returns once every thread has stopped. On a busy machine, some run on for a while after the signal."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def fresh_name():

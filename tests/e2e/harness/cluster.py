@@ -5,7 +5,7 @@ import signal
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 
-from harness import TIMEOUT_SECONDS, fresh_name, until
+from harness import TIMEOUT_SECONDS, fresh_name, pause, until
 from harness.broker import Broker
 from harness.client import LATEST, Client
 from harness.errors import Error
@@ -114,7 +114,7 @@ class Cluster:
 
     @contextmanager
     def pausing(self, node):
-        node.process.send_signal(signal.SIGSTOP)
+        pause(node.process)
         node.paused = True
         try:
             yield

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import TIMEOUT_SECONDS, until
+from harness import TIMEOUT_SECONDS, pause, until
 from harness.admin import Admin
 from harness.bucket import FolderBucket
 from harness.errors import Error
@@ -74,7 +74,7 @@ def test_the_figures_follow_what_clients_do(brokers):
 
 def test_a_shard_that_was_held_up_counts_a_stall(watched):
     before = watched.admin.total("shard_stalls_total")
-    watched.process.send_signal(signal.SIGSTOP)
+    pause(watched.process)
     # Longer than the period of a shard's slowest timer.
     subprocess.run(["sleep", "1.3"], check=True)
     watched.process.send_signal(signal.SIGCONT)

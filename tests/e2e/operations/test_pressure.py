@@ -121,7 +121,8 @@ def test_client_that_trickles_a_huge_frame_cannot_keep_producers_out(brokers):
 
 
 def test_http_bodies_that_stall_are_dropped_for_a_producer(brokers):
-    broker = brokers(shards=1, settings=SMALL_BUDGET)
+    # Requests get a quarter. A body that only just fills that leaves the overdraft free, and holds nobody up.
+    broker = brokers(shards=1, settings={"memory.limit.bytes": 24 * MIB})
     admin = Admin(broker)
     producer = broker.start().client()
     topic = producer.topic()

@@ -5,7 +5,7 @@ import subprocess
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
-from harness import until
+from harness import pause, until
 from harness.groups import Group
 from harness.paths import E2E, TARGET
 from harness.records import Record, batch
@@ -48,7 +48,7 @@ def test_counts_are_exact_after_kills(brokers, tmp_path):
             feed()
             if consumed(application) <= before:
                 return False
-            application.send_signal(signal.SIGSTOP)
+            pause(application)
             is_open = client.call("ListTransactions", {"state_filters": ["Ongoing"]}).transaction_states
             if is_open and stable_offset(client, counts) < client.end_offset(counts):
                 return True
