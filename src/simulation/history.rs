@@ -39,6 +39,7 @@ pub enum Observer {
 struct ObservedBatch {
     /// Unique to each batch that a client produced. `None` for control batches and batches that compaction emptied.
     timestamp: Option<i64>,
+    is_empty: bool,
     /// `None` in a compacted topic, because compaction changes the CRC.
     crc: Option<u32>,
     next: Offset,
@@ -82,6 +83,7 @@ impl Era {
                 && !batch.is_control()
                 && partition.topic != DEAD_LETTER_TOPIC)
                 .then_some(batch.max_timestamp),
+            is_empty: batch.record_count == 0,
             crc: (!self.is_compacted()).then_some(batch.crc),
             next: batch.next_offset(),
             epoch: (observer != Observer::Acknowledgement).then_some(batch.leader_epoch),
@@ -110,7 +112,8 @@ impl Era {
         let found = batch.base_offset;
         let may_skip = found > position
             && (self.is_compacted()
-                || self.discarded_epoch.is_some() && self.observed.range(position..found).next().is_none());
+                || self.discarded_epoch.is_some()
+                    && self.observed.range(position..found).all(|(_, it)| it.is_empty));
         let partition = self.partition;
         assert!(
             found == position || may_skip,

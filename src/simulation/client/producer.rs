@@ -320,7 +320,7 @@ impl SimProducer {
     fn encode(&self, queue: &mut PartitionQueue, index: usize) -> BatchBuilder {
         let may_move_on = queue.epoch != self.epoch.get() && queue.batches[0].sequence.is_none();
         if std::mem::take(&mut queue.must_renumber) || may_move_on {
-            (queue.epoch, queue.next_sequence) = (self.epoch.get(), 0);
+            (queue.epoch, queue.next_sequence, queue.late_retry) = (self.epoch.get(), 0, None);
             queue.batches.iter_mut().for_each(|batch| batch.sequence = None);
         }
         queue.must_drain = index > 0 && queue.is_overtaken(index - 1);

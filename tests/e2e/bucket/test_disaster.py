@@ -257,7 +257,9 @@ def test_a_consumer_waits_at_a_gap_while_the_bucket_that_fills_it_is_not_mounted
     # Long enough for the node to hear several times that the bucket is empty.
     deadline = time.monotonic() + 4
     while time.monotonic() < deadline:
-        assert not client.fetch(topic, 0, max_wait_ms=200).records
+        response = client.fetch(topic, 0, max_wait_ms=200)
+        assert not response.records
+        assert response.error_code != Error.OFFSET_OUT_OF_RANGE
     (tmp_path / "unmounted").rename(bucket.path)
     first = until(lambda: batches(client.fetch(topic, 0).records), "the first records")[0]
     assert [(it.offset, it.value) for it in first.records[:1]] == [(0, value(0))]

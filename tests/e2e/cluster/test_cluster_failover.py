@@ -111,7 +111,7 @@ def test_the_next_leader_waits_a_while_for_each_retry_that_was_overtaken(trio):
     topic = trio.topic([1, 2, 3], configs=TWO_IN_SYNC)
     client = trio.leader(topic).client()
     producer = client.producer()
-    sent = [batch([b"%d" % n], producer=producer, sequence=n) for n in range(4)]
+    sent = [batch([b"%d" % n], producer=producer, sequence=n) for n in range(8)]
     client.append(topic, sent[0])
     trio.leader(topic).kill()
     client = trio.leader(topic).client()
@@ -123,7 +123,8 @@ def test_the_next_leader_waits_a_while_for_each_retry_that_was_overtaken(trio):
     client = trio.leader(topic).client()
     assert client.append(topic, sent[1]) == 1
     assert trio.leader(topic).client().produce(topic, sent[3]).error_code == Error.NOT_ENOUGH_REPLICAS
-    assert [client.append(topic, each) for each in sent[2:]] == [2, 3]
+    assert [client.append(topic, each) for each in sent[2:6]] == [2, 3, 4, 5]
+    assert client.produce(topic, sent[7]).error_code == final, "no batch of the old leader's time is left"
 
 
 def test_a_stale_replica_leads_only_when_an_operator_says_so(trio):

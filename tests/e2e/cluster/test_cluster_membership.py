@@ -97,7 +97,7 @@ def test_a_node_that_has_been_in_sync_is_ready_when_it_is_first_asked_though_it_
     trio = cluster.form(settings=settings, prepare=lambda it: setattr(it, "admin", Admin(it)))
     controller = trio.controller()
     leader, behind = trio.others(controller)
-    topic = trio.topic([leader, behind, controller])
+    topic = trio.topic([leader, behind], configs={"min.insync.replicas": 1})
     trio.append(topic, VALUES)
     with ExitStack() as leader_pause:
         with trio.pausing(behind):

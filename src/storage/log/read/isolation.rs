@@ -21,7 +21,9 @@ impl Log {
         isolation: IsolationLevel,
     ) -> Result<Records, LogError> {
         let records = self.read_disk_or_bucket(offset, limits, isolation).await?;
-        if records.size_bytes == 0 || headers(&records).any(|batch| batch.record_count > 0) {
+        // A skip in the bucket would start over at each block that has yet to be downloaded.
+        let is_in_bucket = offset < self.local_start_offset();
+        if records.size_bytes == 0 || is_in_bucket || headers(&records).any(|batch| batch.record_count > 0) {
             return Ok(records);
         }
         // KafkaJS moves on only by records, so it would fetch the same empty batches for ever.

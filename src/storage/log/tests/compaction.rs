@@ -8,8 +8,7 @@ use super::scenarios::batches;
 use crate::config::Durability;
 use crate::protocol::record::Codec;
 use crate::protocol::types::{LeaderEpoch, Offset};
-use crate::storage::log::ReadLimits;
-use crate::storage::log::{CompactionLimits, RetentionHold};
+use crate::storage::log::{CompactionLimits, IsolationLevel, ReadLimits, RetentionHold};
 
 fn rig() -> Rig {
     Rig::new(0, config(Durability::Fsync))
@@ -167,4 +166,21 @@ fn a_producer_carries_on_after_a_truncation_of_all_its_batches_in_flight() {
     rig.ask(rig.log().truncate(Offset(3))).unwrap();
     let stored = rig.ask(async { rig.log().append(&first_in_flight, LeaderEpoch(1)).await.remove(0) });
     assert_eq!(stored.unwrap().base_offset, Offset(3));
+}
+
+#[test]
+fn a_consumer_with_little_memory_gets_past_emptied_batches_or_learns_what_it_needs() {
+    let rig = rig_with_emptied_batches();
+    for isolation in [IsolationLevel::ReadUncommitted, IsolationLevel::ReadCommitted] {
+        let read = |max_pinned_bytes| {
+            let limits = ReadLimits { max_pinned_bytes, is_pinned_limit_strict: true, ..ReadLimits::STEP };
+            rig.ask(rig.log().read_at_isolation(Offset(1), limits, isolation)).unwrap()
+        };
+        let (refused, size_bytes) = (read(64), rig.model.entries[8].batch.header().size_bytes);
+        assert_eq!((refused.size_bytes, refused.wanted_bytes), (0, size_bytes));
+        assert_eq!(
+            Vec::from_iter(unpack(&read(size_bytes)).iter().map(|(it, _)| it.base_offset)),
+            [Offset(8)]
+        );
+    }
 }

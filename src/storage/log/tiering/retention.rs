@@ -124,9 +124,11 @@ impl Log {
                 Err(error) if error.is_out_of_space() => Some(self.producers_at(end).await?),
                 written => written.map(|()| None)?,
             };
-            self.advance_start(self.start_offset(), end, end).await?;
-            // The eviction may have made room for it.
-            let Some(producers) = unwritten else { return Ok(()) };
+            let Some(producers) = unwritten else {
+                return self.advance_start(self.start_offset(), end, end).await;
+            };
+            // Without spare files, so that the eviction makes room for the snapshot.
+            self.advance_start(self.start_offset(), end, Offset(0)).await?;
             ignore_out_of_space(self.write_snapshot(end, producers).await)?;
             Ok(self.manager.io.sync_dir(&self.dir).await?)
         };
