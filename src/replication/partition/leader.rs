@@ -14,7 +14,7 @@ use crate::replication::transaction_verification::TransactionVerifier;
 use crate::replication::{EpochEnd, IsrTracker};
 use crate::runtime::io::{Instant, mpsc};
 use crate::storage::log::{IsolationLevel, LogError, ReadLimits, Records};
-use crate::storage::producer_state::{FirstBatchTracker, OvertakingTracker, RetryBudget};
+use crate::storage::producer_state::{OvertakingTracker, RetryBudget};
 
 /// Receives a parked fetch once the leader has a response for it. A follower has one fetch outstanding per
 /// partition, which bounds the channel.
@@ -23,7 +23,6 @@ pub type ReadyFetchSender = mpsc::UnboundedSender<ReplicaFetchRequest>;
 pub(super) struct LeaderState {
     pub isr_tracker: IsrTracker,
     pub verifier: TransactionVerifier,
-    pub first_batches: FirstBatchTracker,
     pub overtaking: OvertakingTracker,
     /// Whether a client may have been rejected since the last check that found leadership confirmed.
     pub was_possibly_replaced: bool,
@@ -45,7 +44,6 @@ impl LeaderState {
     pub fn new(isr_tracker: IsrTracker, retry_budget: RetryBudget) -> Self {
         Self {
             verifier: TransactionVerifier::new(isr_tracker.leader_epoch()),
-            first_batches: FirstBatchTracker::new(retry_budget.clone()),
             overtaking: OvertakingTracker::new(retry_budget),
             isr_tracker,
             was_possibly_replaced: false,

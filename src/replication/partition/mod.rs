@@ -37,6 +37,7 @@ use crate::cluster::metadata::PartitionState;
 use crate::protocol::types::{ErrorCode, LeaderEpoch, NodeId, Offset, ShardId};
 use crate::runtime::io::{Instant, Io, Semaphore, Signal};
 use crate::storage::log::{Log, LogError};
+use crate::storage::producer_state::FirstBatchTracker;
 
 /// How long a request without its own timeout waits for the followers of a leader that has no session lease.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -104,6 +105,8 @@ pub struct Partition {
     lease: Rc<SessionLease>,
     write_lock: Semaphore,
     queue: RefCell<writer::WriteQueue>,
+    /// It outlasts a leader epoch, since a batch that was refused in one may have successors that arrive in the next.
+    first_batches: RefCell<FirstBatchTracker>,
     /// Set while the queue is waiting for the append loop, or a write is in progress.
     is_writing: Cell<bool>,
     append_loop: Rc<AppendLoop>,
@@ -129,6 +132,7 @@ impl Partition {
     ) -> Rc<Self> {
         // The first call makes the log take its high watermark from its checkpoint.
         log.iter().for_each(|log| log.advance_high_watermark(Offset(0)));
+        let retry_budget = log.as_ref().map(|log| log.retry_budget()).unwrap_or_default();
         Rc::new(Self {
             io,
             log,
@@ -136,6 +140,7 @@ impl Partition {
             lease,
             write_lock: Semaphore::new(1),
             queue: RefCell::default(),
+            first_batches: RefCell::new(FirstBatchTracker::new(retry_budget)),
             is_writing: Cell::new(false),
             append_loop,
             changed: Signal::default(),
@@ -236,6 +241,7 @@ impl Partition {
             let role = match (state.leader, self.log()) {
                 (Some(leader), Ok(log)) if leader == node => {
                     let isr_tracker = IsrTracker::new(node, state, *min_isr, log.end_offset(), self.io.now());
+                    self.first_batches.borrow_mut().begin_leader_epoch(self.io.now());
                     Role::Leader(Box::new(leader::LeaderState::new(isr_tracker, log.retry_budget())))
                 }
                 (Some(leader), Ok(_)) => Role::Follower {

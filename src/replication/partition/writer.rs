@@ -48,6 +48,11 @@ pub(super) struct StagedWrite {
     write_lock: Permit,
 }
 
+/// A marker has a producer too, but says nothing of which batch is the first.
+fn has_sequence(batch: &BatchHeader) -> bool {
+    batch.has_producer() && batch.base_sequence >= 0
+}
+
 impl Partition {
     /// Queues a client's batch. `verified` is the transaction coordinator's verification result, if one was
     /// needed.
@@ -75,7 +80,7 @@ impl Partition {
     }
 
     fn lacks_sequence_of(&self, batch: &BatchHeader) -> bool {
-        batch.has_producer() && self.log().is_ok_and(|log| !log.knows_sequence_of(batch.producer_id))
+        has_sequence(batch) && self.log().is_ok_and(|log| !log.knows_sequence_of(batch))
     }
 
     /// Whether the batch may be its producer's first.
@@ -87,22 +92,20 @@ impl Partition {
         if !self.lacks_sequence_of(batch) {
             return batch.base_sequence == 0;
         }
-        self.with_leader(|leader| leader.first_batches.arrive(batch, predecessor, self.io.now()))
-            .unwrap_or(false)
+        self.first_batches.borrow_mut().arrive(batch, predecessor, self.io.now())
     }
 
     fn record_rejection(&self, batch: &BatchHeader, code: ErrorCode) {
-        if code.is_retriable() && self.lacks_sequence_of(batch) {
-            drop(self.with_leader(|leader| leader.first_batches.record_rejection(batch, self.io.now())));
+        if self.lacks_sequence_of(batch) {
+            self.first_batches.borrow_mut().record_rejection(batch, code, self.io.now());
         }
     }
 
     /// Gives their share of the shard's budget back, also on a partition that gets no more writes.
     pub fn expire_retries(&self) {
-        drop(self.with_leader(|leader| {
-            leader.first_batches.remove_expired(self.io.now());
-            leader.overtaking.remove_expired(self.io.now());
-        }));
+        let now = self.io.now();
+        self.first_batches.borrow_mut().remove_expired(now);
+        drop(self.with_leader(|leader| leader.overtaking.remove_expired(now)));
     }
 
     fn excuse_overtaking(&self, log: &Log, batch: &BatchHeader, error: LogError) -> LogError {
@@ -285,8 +288,8 @@ impl Partition {
             }
             let outcome = outcome.map_err(|error| self.excuse_overtaking(log, batch.header(), error));
             match &outcome {
-                Ok(_) if may_be_first => {
-                    drop(self.with_leader(|leader| leader.first_batches.forget(batch.header())))
+                Ok(_) if may_be_first && has_sequence(batch.header()) => {
+                    self.first_batches.borrow_mut().forget(batch.header())
                 }
                 Ok(_) => {}
                 Err(error) => self.record_rejection(batch.header(), error.code()),

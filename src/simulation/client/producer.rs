@@ -29,7 +29,7 @@ use crate::protocol::record::{BatchBuilder, BatchHeader, Codec};
 use crate::protocol::types::{self, ErrorCode, NodeId, Offset, ProducerId};
 use crate::runtime::io::{Instant, Signal};
 use crate::simulation::history::{DATA_LOST, EraId, Observer};
-use crate::simulation::plan::TopicPartition;
+use crate::simulation::plan::{RECREATED_TOPIC, TopicPartition};
 
 const MAX_IN_FLIGHT: usize = 5;
 
@@ -359,7 +359,9 @@ impl SimProducer {
             return;
         };
         tracing::info!("producer {} gets {error:?} for {partition}: {header:?}", self.id);
-        let is_race = self.library == ClientLibrary::Librdkafka && self.clients.one_in(2);
+        // A documented limit: the first leader of a recreated topic refuses a gap at once, as Kafka does.
+        let is_tolerated = index == 0 || partition.topic != RECREATED_TOPIC;
+        let is_race = self.library == ClientLibrary::Librdkafka && is_tolerated && self.clients.one_in(2);
         (queue.leader, queue.must_drain) = (None, true);
         queue.late_retry = is_race.then_some((queue.batches[index].number, *node));
         let is_transactional = self.transaction.is_some();

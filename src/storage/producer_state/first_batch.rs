@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use super::{RetryBudget, RetryMap};
 use crate::protocol::record::BatchHeader;
-use crate::protocol::types::ProducerId;
+use crate::protocol::types::{ErrorCode, ProducerId};
 
 /// How long a rejected batch is expected to be retried. It is longer than clients' backoff, and shorter than
 /// their delivery timeout.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(60);
 /// The same for a batch that never reached the partition, which an earlier leader may have stored since.
 const UNSEEN_RETRY_WINDOW: Duration = Duration::from_secs(10);
-/// Beyond this many, a rejection is not recorded, which costs its producer another retry.
+/// Beyond this many producers, a batch is not noted, and so is not awaited either.
 const MAX_RETRIES: usize = 10_000;
 
 /// What a batch's connection knows about the same producer's previous batch.
@@ -31,56 +31,75 @@ pub enum PreviousBatch {
     Irrelevant,
 }
 
+#[derive(Clone, Copy)]
+struct Earliest {
+    sequence: i32,
+    /// Whether this leader has told it to retry, so that it is the head when it comes back.
+    is_awaited: bool,
+}
+
 pub struct FirstBatchTracker {
-    /// The earliest sequence for which each such producer got a retriable error, by id and epoch.
-    retries: RetryMap<(ProducerId, i16), i32>,
+    /// The earliest batch of each such producer that has arrived and is not stored, by id and epoch.
+    unstored: RetryMap<(ProducerId, i16), Earliest>,
 }
 
 impl FirstBatchTracker {
     pub fn new(budget: RetryBudget) -> Self {
-        Self { retries: RetryMap::new(budget, MAX_RETRIES) }
+        Self { unstored: RetryMap::new(budget, MAX_RETRIES) }
     }
 
     /// Records a batch's arrival, and says whether it is the head of its producer's queue.
     pub fn arrive(&mut self, batch: &BatchHeader, predecessor: PreviousBatch, now: Instant) -> bool {
         let sequence = batch.base_sequence;
         if predecessor == PreviousBatch::Refused {
-            self.expect(batch, sequence.wrapping_sub(1) & i32::MAX, UNSEEN_RETRY_WINDOW, now);
+            let unseen = Earliest { sequence: sequence.wrapping_sub(1) & i32::MAX, is_awaited: false };
+            self.note(batch, unseen, UNSEEN_RETRY_WINDOW, now);
         }
-        let expected = self.expected(batch, now);
-        if expected.is_some_and(|expected| precedes(sequence, expected)) {
-            self.forget(batch);
-        }
+        let earliest = self.earliest(batch, now);
+        // Noted now, since it may yet fail in the write queue, whose refusals are not recorded.
+        self.note(batch, Earliest { sequence, is_awaited: false }, RETRY_WINDOW, now);
         match predecessor {
             PreviousBatch::Irrelevant => true,
             PreviousBatch::Refused => false,
-            _ if expected.is_some_and(|expected| precedes(expected, sequence)) => false,
+            _ if earliest.is_some_and(|it| precedes(it.sequence, sequence)) => false,
             PreviousBatch::Forgotten => sequence == 0,
-            PreviousBatch::Seen => sequence == 0 || expected == Some(sequence),
+            PreviousBatch::Seen => {
+                sequence == 0 || earliest.is_some_and(|it| it.sequence == sequence && it.is_awaited)
+            }
         }
     }
 
-    /// Records that the batch got a retriable error, for whatever reason.
-    pub fn record_rejection(&mut self, batch: &BatchHeader, now: Instant) {
-        self.expect(batch, batch.base_sequence, RETRY_WINDOW, now);
+    /// Records that the batch got an error, for whatever reason.
+    pub fn record_rejection(&mut self, batch: &BatchHeader, code: ErrorCode, now: Instant) {
+        let sequence = batch.base_sequence;
+        if code.is_retriable() {
+            self.note(batch, Earliest { sequence, is_awaited: true }, RETRY_WINDOW, now);
+        } else if self.earliest(batch, now).is_some_and(|it| it.sequence == sequence) {
+            self.forget(batch);
+        }
     }
 
     /// Call this once the producer has a batch stored.
     pub fn forget(&mut self, batch: &BatchHeader) {
-        self.retries.remove(&key(batch));
+        self.unstored.remove(&key(batch));
+    }
+
+    /// Another leader may have stored these batches, or refused earlier ones.
+    pub fn begin_leader_epoch(&mut self, now: Instant) {
+        self.unstored.expire_by(now + UNSEEN_RETRY_WINDOW).for_each(|it| it.is_awaited = false);
     }
 
     pub fn remove_expired(&mut self, now: Instant) {
-        self.retries.remove_expired(now);
+        self.unstored.remove_expired(now);
     }
 
-    fn expected(&mut self, batch: &BatchHeader, now: Instant) -> Option<i32> {
-        self.retries.get(&key(batch), now).copied()
+    fn earliest(&mut self, batch: &BatchHeader, now: Instant) -> Option<Earliest> {
+        self.unstored.get(&key(batch), now).copied()
     }
 
-    fn expect(&mut self, batch: &BatchHeader, sequence: i32, window: Duration, now: Instant) {
-        if !self.expected(batch, now).is_some_and(|expected| precedes(expected, sequence)) {
-            self.retries.put(key(batch), sequence, window, now);
+    fn note(&mut self, batch: &BatchHeader, new: Earliest, window: Duration, now: Instant) {
+        if !self.earliest(batch, now).is_some_and(|old| precedes(old.sequence, new.sequence)) {
+            self.unstored.put(key(batch), new, window, now);
         }
     }
 }
@@ -111,7 +130,9 @@ mod tests {
         fn round<const N: usize>(&mut self, producer: i64, sent: [(i32, PreviousBatch); N]) -> [bool; N] {
             let sent = sent.map(|(sequence, predecessor)| (batch(producer, 0, sequence, 1), predecessor));
             let are_heads = sent.map(|(batch, predecessor)| self.0.arrive(&batch, predecessor, self.1));
-            sent.iter().rev().for_each(|(batch, _)| self.0.record_rejection(batch, self.1));
+            sent.iter()
+                .rev()
+                .for_each(|(batch, _)| self.0.record_rejection(batch, ErrorCode::NotEnoughReplicas, self.1));
             are_heads
         }
     }
@@ -137,6 +158,26 @@ mod tests {
         assert_eq!(rig.round(3, [(1, Irrelevant)]), [true]);
         rig.1 += UNSEEN_RETRY_WINDOW;
         assert_eq!([(); 2].map(|()| rig.round(1, [(1, Seen)])), [[false], [true]], "it never came back");
+    }
+
+    #[test]
+    fn a_head_without_an_outcome_holds_back_what_follows_until_it_is_refused_for_good() {
+        let (mut rig, head) = (Rig::new(), batch(1, 0, 0, 1));
+        assert!(rig.0.arrive(&head, Seen, rig.1));
+        assert_eq!([(); 2].map(|()| rig.round(1, [(1, Seen)])), [[false]; 2]);
+        rig.0.record_rejection(&head, ErrorCode::InvalidRecord, rig.1);
+        assert_eq!([(); 2].map(|()| rig.round(1, [(1, Seen)])), [[false], [true]]);
+    }
+
+    #[test]
+    fn what_an_earlier_leader_epoch_refused_admits_nothing_and_holds_back_for_a_short_while() {
+        let mut rig = Rig::new();
+        (1..=2).for_each(|producer| _ = rig.round(producer, [(5, Seen)]));
+        rig.0.begin_leader_epoch(rig.1);
+        assert_eq!([(); 2].map(|()| rig.round(1, [(5, Seen)])), [[false], [true]]);
+        assert_eq!([(); 2].map(|()| rig.round(2, [(6, Seen)])), [[false]; 2]);
+        rig.1 += UNSEEN_RETRY_WINDOW;
+        assert_eq!([(); 2].map(|()| rig.round(2, [(6, Seen)])), [[false], [true]]);
     }
 
     #[test]

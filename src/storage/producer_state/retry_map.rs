@@ -49,6 +49,12 @@ impl<K: Ord, V> RetryMap<K, V> {
         self.change(|entries| _ = entries.remove(key));
     }
 
+    /// Shortens every entry's life to `deadline`, and gives the values.
+    pub fn expire_by(&mut self, deadline: Instant) -> impl Iterator<Item = &mut V> {
+        self.entries.values_mut().for_each(|(_, until)| *until = deadline.min(*until));
+        self.entries.values_mut().map(|(value, _)| value)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

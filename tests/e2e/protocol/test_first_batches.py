@@ -11,7 +11,7 @@ from harness import TIMEOUT_SECONDS, fresh_name, until
 from harness.client import produce_request, produced
 from harness.errors import Error
 from harness.records import batch
-from harness.transactions import PROMPT_TRANSACTIONS, TRANSACTIONAL, Producer, committed_values
+from harness.transactions import PROMPT_TRANSACTIONS, TRANSACTIONAL, Producer, committed_values, coordinator
 
 RETRY, STORED = Error.NOT_ENOUGH_REPLICAS, Error.NONE
 
@@ -108,6 +108,44 @@ def test_a_pooled_producer_keeps_its_sequences_under_a_new_transactional_id(clie
         assert codes == [{RETRY}, {STORED}][-rounds:]
         producer.finish(commit=True)
     assert committed_values(address, topic) == numbered(*range(6))
+
+
+@pytest.mark.parametrize("meanwhile", ["a marker", "other leaders"])
+def test_a_refused_first_batch_is_remembered_while_its_successor_comes_twice(cluster, meanwhile):
+    """The first copy may come from a connection that its client has given up, so the second is no retry."""
+    trio = cluster.form(settings=PROMPT_TRANSACTIONS)
+    leader, follower = trio.others(trio.controller())
+    topic, client = trio.topic([leader, follower], configs={"min.insync.replicas": 2}), leader.client()
+    producer = client.producer()
+
+    def at_coordinator():
+        producer.client = coordinator(trio, producer.name).client()
+        return producer
+
+    def is_refused():
+        response = produced(client.call("Produce", request(producer, topic, 0)))[0]
+        return "min.insync.replicas" in (response.error_message or "")
+
+    if meanwhile == "a marker":
+        producer = Producer(client).ready_anywhere()
+        at_coordinator().start().send(topic, [b"earlier epoch"], via=client).finish(commit=True)
+        assert producer.start().add(topic) == Error.NONE
+    follower.stop()
+    trio.await_isr(topic, leader)
+    until(is_refused, "the partition's own refusal")
+    follower.start()
+    trio.await_in_sync(topic)
+    if meanwhile == "a marker":
+        at_coordinator().finish(commit=False)
+        until(lambda: producer.add(topic) == Error.NONE, "the next transaction")
+    else:
+        with trio.pausing(leader):
+            until(lambda: trio.partitions(topic, follower)[0].leader_id == follower.id, "the other leader")
+        trio.await_in_sync(topic)
+        assert follower.client().elect(topic).error_code == Error.NONE
+        until(lambda: trio.leader(topic) is leader, "the first leader")
+    assert [pipeline(leader.client(), producer, topic, 1) for _ in range(2)] == [[RETRY]] * 2
+    assert pipeline(leader.client(), producer, topic, 0, 1) == [STORED] * 2
 
 
 def test_a_refusal_explains_a_gap_in_its_own_topic_only(client):

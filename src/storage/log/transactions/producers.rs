@@ -1,5 +1,6 @@
 //! Queries on a log's producer state, and the expiry of idle producers.
 
+use crate::protocol::record::BatchHeader;
 use crate::protocol::types::{Offset, ProducerId};
 use crate::storage::log::Log;
 use crate::storage::producer_state::{ProducerDescription, RetryBudget};
@@ -37,9 +38,11 @@ impl Log {
         self.producer(id).map(|known| (known.epoch, known.coordinator_epoch))
     }
 
-    /// Whether a batch of the producer is remembered, so that its next sequence is known.
-    pub fn knows_sequence_of(&self, id: ProducerId) -> bool {
-        self.producer(id).is_some_and(|known| known.last_sequence >= 0)
+    /// Whether the producer's next sequence is known. A batch of an earlier epoch does not count, since a marker can
+    /// replace it at any moment.
+    pub fn knows_sequence_of(&self, batch: &BatchHeader) -> bool {
+        self.producer(batch.producer_id)
+            .is_some_and(|known| known.last_sequence >= 0 && known.epoch >= batch.producer_epoch)
     }
 
     pub fn has_producer_settled_since(&self, id: ProducerId, offset: Offset) -> bool {
