@@ -86,6 +86,9 @@ fn variable_seeds() -> Vec<Vec<u8>> {
          KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=A:PLAINTEXT,C:PLAINTEXT\nRINGLANE_LOG_RETENTION_HOURS=5",
         "KAFKA_ADVERTISED_LISTENERS=SASL_PLAINTEXT://h:1\nKAFKA_SASL_ENABLED_MECHANISMS=PLAIN\n\
          KAFKA_OPTS=-Djava.security.auth.login.config=f\0KafkaServer { /* c */ M required user_a=\"b\\\"\" // d\n user_e='f'; };",
+        "KAFKA_ADVERTISED_LISTENERS=SASL_P\nKAFKA_OPTS=-Djava.security.auth.login.config=f\0\
+         a\x07.KafkaServer { M required user_a=\"${b:c}\"; };",
+        "KAFKA_CONFIG_PROVIDERS=a\x07\nKAFKA_BROKER_RACK=${a\x07:c}",
         "KAFKA_CONFIG_PROVIDERS=f,e\nKAFKA_CONFIG_PROVIDERS_F_CLASS=org.apache.kafka.common.config.provider.FileConfigProvider\n\
          KAFKA_CONFIG_PROVIDERS_E_CLASS=org.apache.kafka.common.config.provider.EnvVarConfigProvider\n\
          KAFKA_BROKER_RACK=${f:/p:k}-${e:R}\nR=r\0k=v\\u00e9",

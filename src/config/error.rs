@@ -32,11 +32,12 @@ pub enum ConfigError {
     Syntax { origin: Origin, problem: String },
     #[error("{origin}: unknown setting {}{}", quoted_key(.key), hint(.nearest))]
     Unknown { origin: Origin, key: String, nearest: Option<String> },
-    #[error("{origin}: {key}: {problem}")]
+    #[error("{origin}: {}: {problem}", .key.escape_debug())]
     Invalid { origin: Origin, key: String, problem: String },
     #[error(
-        "{origin}: {key}: ringlane cannot honour this, and ignoring it would weaken security; remove it to \
-         run without it"
+        "{origin}: {}: ringlane cannot honour this, and ignoring it would weaken security; remove it to \
+         run without it",
+        .key.escape_debug()
     )]
     Insecure { origin: Origin, key: String },
     #[error("{key} cannot change while the broker runs: {remedy}")]

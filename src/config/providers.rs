@@ -79,8 +79,9 @@ impl<'a> Providers<'a> {
                 property.map(|it| it.value).ok_or_else(|| "the file has no such key".to_owned())
             }
             _ => Err(format!(
-                "{NAMES_KEY}.{name}.class must be EnvVarConfigProvider, FileConfigProvider or \
-                 DirectoryConfigProvider, after {KAFKA_PACKAGE} A mounted secret works with the last"
+                "{NAMES_KEY}.{}.class must be EnvVarConfigProvider, FileConfigProvider or \
+                 DirectoryConfigProvider, after {KAFKA_PACKAGE} A mounted secret works with the last",
+                name.escape_debug()
             )),
         }
     }
