@@ -73,7 +73,10 @@ def test_a_replica_that_missed_a_tombstone_and_a_marker_revives_nothing_when_it_
     producer.finish(commit=False)
     tombstone = client.append(topic, batch([Record(None, b"deleted")]))
     # A replica that lacks the abort marker would take this commit for the end of both transactions.
-    producer.send(topic, [Record(b"value", b"committed")]).finish(commit=True)
+    # The aborted batch and its marker stay for as long as that batch is among the producer's last six.
+    for _ in range(6):
+        producer.send(topic, [Record(b"value", b"committed")])
+    producer.finish(commit=True)
 
     def both_have_expired():
         # Only a write rolls the active segment.
